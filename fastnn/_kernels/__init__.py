@@ -1,0 +1,1 @@
+"""The compiled kernels: one Cython source, built per instruction set and precision."""

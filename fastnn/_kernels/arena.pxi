@@ -1,0 +1,60 @@
+# A pass's scratch memory. It is kept for the next pass, which saves the page faults.
+
+cdef enum:
+    MAX_KEPT_BYTES = 64 << 20
+
+cdef list IDLE_ARENAS = []
+
+
+@cython.final
+cdef class Arena:
+    cdef void* levels
+    cdef void* memory
+    cdef index depth
+    cdef index n_bytes
+
+    def __dealloc__(self):
+        free(self.levels)
+        free(self.memory)
+
+    cdef void release(self) noexcept:
+        if self.n_bytes <= MAX_KEPT_BYTES and len(IDLE_ARENAS) < 4:
+            IDLE_ARENAS.append(self)
+
+
+cdef int grow(void** memory, index n_bytes) except -1:
+    free(memory[0])
+    memory[0] = calloc(n_bytes, 1)
+    if memory[0] == NULL:
+        raise MemoryError(f"cannot allocate {n_bytes} bytes of scratch for this network")
+    return 0
+
+
+cdef Arena plan_job(Job* job, Purpose purpose, index rows, bint own_gradient):
+    """Plan for batches of up to `rows` rows. The scratch lives as long as the result.
+
+    `job.gradients` holds one gradient for each chunk if there are several, then the job's own.
+    """
+    cdef Arena arena = IDLE_ARENAS.pop() if IDLE_ARENAS else Arena.__new__(Arena)
+    cdef index n_blocks, n_gradients = own_gradient, n_bytes
+    if arena.depth < job.model.depth:
+        grow(&arena.levels, (job.model.depth + 1) * sizeof(Level))
+        arena.depth = job.model.depth
+    job.purpose, job.levels = purpose, <Level*>arena.levels
+    cut_rows(job, rows)
+    lay_out(job, rows)
+
+    n_blocks = min(job.n_chunks, job.n_threads)
+    if purpose == TRAINING and job.n_chunks > 1:
+        n_gradients += job.n_chunks
+    n_bytes = sizeof(real) * (
+        LINE + n_blocks * job.block_size + job.n_threads * job.thread_size
+        + n_gradients * gradient_size(job.model)
+    )
+    if arena.n_bytes < n_bytes:
+        grow(&arena.memory, n_bytes)
+        arena.n_bytes = n_bytes
+    job.blocks = <real*>((<size_t>arena.memory + 63) // 64 * 64)
+    job.threads = job.blocks + n_blocks * job.block_size
+    job.gradients = job.threads + job.n_threads * job.thread_size
+    return arena

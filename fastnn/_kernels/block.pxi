@@ -1,0 +1,109 @@
+# A block of rows: views of its scratch, and the loading of its inputs and targets.
+
+cdef inline Block new_block(Job* job, Selection rows, index position, int thread) noexcept nogil:
+    cdef Block b
+    b.job, b.rows, b.position, b.thread = job, rows, position, thread
+    b.n_threads = job.n_threads if job.n_chunks == 1 else 1
+    b.scratch = job.blocks + thread * job.block_size
+    b.inputs = level_matrix(&b, 0, job.levels[0].values_at)
+    return b
+
+
+cdef inline Matrix level_matrix(const Block* b, int level, index at) noexcept nogil:
+    cdef const Level* shape = &b.job.levels[level]
+    return scratch_matrix(b.scratch + at, b.rows.count, shape.width, shape.by_rows)
+
+
+cdef inline Matrix values_of(const Block* b, int level) noexcept nogil:
+    return level_matrix(b, level, b.job.levels[level].values_at) if level else b.inputs
+
+
+cdef inline Matrix deltas_of(const Block* b, int level) noexcept nogil:
+    return level_matrix(b, level, b.job.deltas_at[level & 1])
+
+
+cdef inline real* slopes_of(const Block* b, int level) noexcept nogil:
+    cdef index at = b.job.levels[level].slopes_at
+    return b.scratch + at if at else NULL
+
+
+cdef inline real* pack_of(const Block* b, int thread) noexcept nogil:
+    """The packing buffer of the block's `thread`-th thread. Two gradient slices follow it."""
+    return b.job.threads + (b.thread + thread) * b.job.thread_size
+
+
+cdef inline Matrix weights_of(const Model* m, int layer) noexcept nogil:
+    cdef const Layer* shape = &m.layers[layer]
+    return Matrix(
+        m.params + shape.offset, shape.n_in, shape.n_out, shape.n_out, 1, m.params + m.n_params
+    )
+
+
+cdef inline index biases_at(const Layer* layer) noexcept nogil:
+    return layer.offset + layer.n_in * layer.n_out
+
+
+cdef inline index slice_size(const Block* b, index length, index work) noexcept nogil:
+    """Cut work whose result does not depend on the cut into a share for each thread."""
+    cdef index count
+    if b.n_threads == 1 or work < 2 * TASK_WORK:
+        return length
+    count = min(<index>b.n_threads, work // TASK_WORK)
+    count *= max(length // (count * BLOCK_COLS), 1)
+    return round_up(ceil_div(length, count), 2 * LANES)
+
+
+cdef inline bint usable_in_place(const Block* b) noexcept nogil:
+    cdef const Table* x = &b.job.inputs
+    return (
+        holds_reals(x) and not b.rows.order and b.job.levels[0].by_rows
+        and x.col_stride == sizeof(real) and x.row_stride >= x.cols * x.col_stride
+        and (x.row_stride % 512 != 0 or b.job.purpose == PREDICTION)  # see padded_length
+    )
+
+
+cdef struct Loading:
+    Block* block
+    index slice_rows
+
+
+cdef void load_slice(void* context, index task, int _thread) noexcept nogil:
+    cdef const Loading* loading = <Loading*>context
+    cdef Block* b = loading.block
+    cdef index first = task * loading.slice_rows
+    cdef Matrix inputs = row_range(b.inputs, first, loading.slice_rows)
+    if not inputs.end:
+        load_rows(inputs, &b.job.inputs, part_of(b.rows, first, inputs.rows))
+    if b.job.check_inputs and not all_finite(inputs):
+        b.job.found_bad_input = True
+
+
+cdef inline void load_inputs(Block* b) noexcept nogil:
+    cdef Loading loading = Loading(
+        b, slice_size(b, b.rows.count, 32 * MAC_WORK * b.rows.count * b.job.inputs.cols)
+    )
+    if b.job.sparse.starts:
+        return
+    if usable_in_place(b):
+        b.inputs = view_rows(&b.job.inputs, b.rows)
+    run_tasks(load_slice, &loading, ceil_div(b.rows.count, loading.slice_rows), b.n_threads)
+
+
+cdef inline void load_targets(const Block* b, Matrix targets) noexcept nogil:
+    cdef const Job* job = b.job
+    cdef real* labels = b.scratch + job.row_weights_at
+    cdef index i, n_classes = targets.cols if job.model.link == softmax_link else 2
+    if job.labelled:
+        load_column(labels, &job.targets, b.rows)
+        clear_scratch(targets)
+        for i in range(targets.rows):
+            if 0 <= labels[i] < targets.cols:  # a callback can change them after they were checked
+                element(targets, i, <index>labels[i])[0] = 1
+    else:
+        load_rows(targets, &job.targets, b.rows)
+    if job.smoothing:
+        for i from 0 <= i < extent(targets) by LANES:
+            store(
+                targets.data + i,
+                load(targets.data + i) * splat(1 - job.smoothing) + splat(job.smoothing / n_classes),
+            )

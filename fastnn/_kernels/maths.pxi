@@ -1,0 +1,147 @@
+# Elementary functions on vectors. All pass NaN through. The polynomials are Chebyshev fits, highest
+# power first, in single and double precision.
+
+cdef extern from *:
+    """
+    static const double EXP_32[] = {0.00139262508, 0.00836323288, 0.0416665542, 0.166665767, 0.5};
+    static const double EXP_64[] = {
+        2.5100472505694996e-08, 2.7620201591031547e-07, 2.7557268276905696e-06,
+        2.4801521057868204e-05, 0.00019841269863171557, 0.0013888888917367081,
+        0.008333333333330039, 0.041666666666623824, 0.16666666666666666, 0.5000000000000001};
+    static const double LOG_32[] = {0.295803983, 0.399887707, 0.666666851};
+    static const double LOG_64[] = {
+        0.1461703754879165, 0.15331674030167863, 0.18182890556695605, 0.2222221111514416,
+        0.2857142862609589, 0.3999999999989924, 0.666666666666667};
+    static const double TAIL_32[] = {
+        4.06540789e-05, 3.23350308e-05, -0.00039393802, -0.000869049115, 0.00188031388,
+        0.0150988284, 0.0466310461, 0.0967843899, 0.151974149, 0.188821282};
+    static const double TAIL_64[] = {
+        -4.434351260987277e-10, 3.211454717481317e-10, 4.1340111938766006e-09,
+        -4.9020847852348786e-09, -1.997462688140565e-08, 4.057979420118391e-08,
+        6.655819747208905e-08, -2.5677372017785853e-07, -1.5655171917399e-07,
+        1.4807449569186901e-06, 1.7881843773272038e-07, -8.786411146455962e-06,
+        -4.769768720984189e-07, 5.777378769692185e-05, 3.3336064725932094e-05,
+        -0.0004077046219705911, -0.0008699230907225889, 0.0018850472422843282,
+        0.0150991437226906, 0.046630464489891804, 0.09678435018555413, 0.15197416049297327,
+        0.18882128260393788};
+    """
+    # C arrays, since the compiler can only fold constants that Cython does not assign at import.
+    const double[5] EXP_32
+    const double[10] EXP_64  # (exp(r) - 1 - r) / r**2 for |r| <= log(2) / 2
+    const double[3] LOG_32
+    const double[7] LOG_64  # (2 atanh(s) / s - 2) / s**2, in s**2, for |s| <= 0.1716
+    const double[10] TAIL_32
+    const double[23] TAIL_64  # Phi(-z) exp(z**2 / 2) / t, in 2 t - 1, for t = 4 / (4 + z)
+
+cdef enum:
+    EXPONENT_BIAS = (1 << (REAL_BITS - MANTISSA_BITS - 2)) - 1
+
+
+cdef inline vec polynomial(vec x, const double* coefficients, int count) noexcept nogil:
+    # Two interleaved chains halve the latency, which is what bounds these functions.
+    cdef vec square = x * x
+    cdef vec leading = splat(coefficients[0]), trailing = splat(coefficients[1])
+    cdef int pair
+    for pair in range(1, count // 2):
+        leading = leading * square + splat(coefficients[2 * pair])
+        trailing = trailing * square + splat(coefficients[2 * pair + 1])
+    if count % 2:
+        return trailing * x + (leading * square + splat(coefficients[count - 1]))
+    return leading * x + trailing
+
+
+cdef inline vec magnitude(vec x) noexcept nogil:
+    return from_bits(to_bits(x) & ~to_bits(splat(-0.0)))
+
+
+cdef inline vec negative_magnitude(vec x) noexcept nogil:
+    return from_bits(to_bits(x) | to_bits(splat(-0.0)))
+
+
+cdef inline vec rounder() noexcept nogil:
+    """Adding this rounds to an integer, and leaves it in the low bits as a biased exponent."""
+    return splat(1.5 * (1LL << MANTISSA_BITS) + EXPONENT_BIAS)
+
+
+cdef inline vec power_of_two(vec rounded) noexcept nogil:
+    return from_bits(to_bits(rounded) << MANTISSA_BITS)
+
+
+cdef struct Exponential:  # exp(x) = 2**n * (1 + excess)
+    vec rounded  # n + rounder()
+    vec excess
+
+
+cdef inline Exponential split_exp(vec x) noexcept nogil:
+    cdef vec rounded = x * splat(1.4426950408889634) + rounder()
+    cdef vec n = rounded - rounder()
+    # log(2) in two parts, the first so short that its product with n is exact.
+    cdef vec r = x - n * splat(0.693145751953125) - n * splat(1.4286068203094173e-06)
+    cdef vec series = polynomial(r, EXP_32, 5) if SINGLE else polynomial(r, EXP_64, 10)
+    return Exponential(rounded, r * r * series + r)
+
+
+cdef inline vec exp_of_negative(vec x) noexcept nogil:
+    """exp(x) for x <= 0. At the clamp, the power of two has all bits zero."""
+    cdef Exponential e = split_exp(at_least(x, splat(-88 if SINGLE else -709)))
+    cdef vec scale = power_of_two(e.rounded)
+    return scale * e.excess + scale
+
+
+cdef inline vec exp(vec x) noexcept nogil:
+    cdef vec limit = splat(100 if SINGLE else 800)
+    cdef Exponential e = split_exp(at_most(at_least(x, -limit), limit))
+    # Two factors reach the ends of the range, where one power of two would overflow first.
+    cdef vec half = (e.rounded - rounder()) * splat(0.5) + rounder()
+    cdef vec scale = power_of_two(half)
+    return (scale * e.excess + scale) * power_of_two(e.rounded - half + rounder())
+
+
+cdef inline vec expm1(vec x) noexcept nogil:
+    """exp(x) - 1, with x clamped to where tanh has long reached 1."""
+    cdef Exponential e = split_exp(at_most(at_least(x, splat(-40)), splat(40)))
+    cdef vec scale = power_of_two(e.rounded)
+    return scale * e.excess + (scale - splat(1))
+
+
+cdef inline vec tanh(vec x) noexcept nogil:
+    cdef vec e = expm1(x + x)
+    return e / (e + splat(2))
+
+
+cdef inline vec sigmoid_from(vec x, vec decay) noexcept nogil:
+    """The sigmoid of x, given decay = exp(-|x|)."""
+    return at_least(decay, keep(less(splat(0), x), splat(1))) / (splat(1) + decay)
+
+
+cdef inline vec sigmoid(vec x) noexcept nogil:
+    return sigmoid_from(x, exp_of_negative(negative_magnitude(x)))
+
+
+cdef inline vec log_of_sum(double whole, vec x) noexcept nogil:
+    """log(whole + x) for a `whole` of 0 or 1, accurate where the sum would round x away."""
+    cdef bits exponent = to_bits((splat(whole) + x) * splat(1.4142135623730951)) >> MANTISSA_BITS
+    cdef vec nearest = from_bits(exponent << MANTISSA_BITS)
+    cdef vec offset = splat(1LL << MANTISSA_BITS)
+    cdef vec n = from_bits(exponent | to_bits(offset)) - (offset + splat(EXPONENT_BIAS))
+    cdef vec s = (x + (splat(whole) - nearest)) / (x + (splat(whole) + nearest))
+    cdef vec series = polynomial(s * s, LOG_32, 3) if SINGLE else polynomial(s * s, LOG_64, 7)
+    return n * splat(0.6931471805599453) + s * (s * s * series + splat(2))
+
+
+cdef inline vec log1p(vec x) noexcept nogil:
+    return log_of_sum(1, x)
+
+
+cdef inline vec log(vec x) noexcept nogil:
+    return log_of_sum(0, x)
+
+
+cdef inline vec normal_cdf_from(vec x, vec bell) noexcept nogil:
+    """The standard normal distribution function, given bell = exp(-x**2 / 2)."""
+    cdef vec t = splat(4) / (splat(4) + magnitude(x))
+    cdef vec u = t + t - splat(1)
+    cdef vec tail = bell * t * (
+        polynomial(u, TAIL_32, 10) if SINGLE else polynomial(u, TAIL_64, 23)
+    )
+    return choose(less(x, splat(0)), tail, splat(1) - tail)

@@ -1,0 +1,130 @@
+# Reads rows of the user's arrays, in any dtype and layout, into scratch.
+
+cdef struct Table:
+    const char* data  # NULL when absent
+    index rows
+    index cols
+    index row_stride  # in bytes
+    index col_stride
+    char kind  # numpy's: f, i, u or b
+    int itemsize
+
+cdef struct Selection:  # the rows order[first:first + count], or those positions themselves
+    const index* order
+    index first
+    index count
+
+cdef struct Half:
+    uint16_t bits
+
+ctypedef fused number:
+    float
+    double
+    Half
+    int8_t
+    int16_t
+    int32_t
+    int64_t
+    uint8_t
+    uint16_t
+    uint32_t
+    uint64_t
+
+
+cdef Table as_table(cnp.ndarray array):
+    """A view of an aligned numeric array in native byte order. A vector is one column."""
+    cdef bint flat = array.ndim == 1
+    return Table(
+        <const char*>cnp.PyArray_DATA(array), array.shape[0], 1 if flat else array.shape[1],
+        array.strides[0], cnp.PyArray_ITEMSIZE(array) if flat else array.strides[1],
+        array.descr.kind, cnp.PyArray_ITEMSIZE(array),
+    )
+
+
+cdef inline index selected(Selection rows, index i) noexcept nogil:
+    return rows.order[rows.first + i] if rows.order else rows.first + i
+
+
+cdef inline Selection part_of(Selection rows, index first, index count) noexcept nogil:
+    return Selection(rows.order, rows.first + first, min(count, rows.count - first))
+
+
+cdef inline bint holds_reals(const Table* t) noexcept nogil:
+    return t.kind == b"f" and t.itemsize == sizeof(real)
+
+
+cdef inline Matrix view_rows(const Table* t, Selection rows) noexcept nogil:
+    """Consecutive rows of a table of reals, where they lie."""
+    cdef index size = sizeof(real)
+    cdef Matrix m = Matrix(
+        <real*>t.data, t.rows, t.cols, t.row_stride // size, t.col_stride // size, NULL
+    )
+    m.end = element(m, t.rows - 1, t.cols - 1) + 1
+    return row_range(m, rows.first, rows.count)
+
+
+cdef inline real to_real(number value) noexcept nogil:
+    cdef int exponent, fraction
+    cdef double size
+    if number is Half:
+        exponent, fraction = value.bits >> 10 & 31, value.bits & 1023
+        size = ldexp(fraction + 1024, exponent - 25) if exponent else ldexp(fraction, -24)
+        return INFINITY if exponent == 31 else -size if value.bits >> 15 else size
+    else:
+        return <real>value
+
+
+cdef void convert_rows(
+    Matrix target, const number* data, const Table* t, Selection rows
+) noexcept nogil:
+    cdef index row_step = t.row_stride // <index>sizeof(number)
+    cdef index col_step = t.col_stride // <index>sizeof(number)
+    cdef const number* source
+    cdef real* line
+    cdef index row, col
+    if target.col_step != 1 or col_step != 1:
+        for col in range(target.cols):
+            source, line = data + col * col_step, element(target, 0, col)
+            for row in range(rows.count):
+                line[row * target.row_step] = to_real(source[selected(rows, row) * row_step])
+        return
+    for row in range(rows.count):
+        source, line = data + selected(rows, row) * row_step, element(target, row, 0)
+        if holds_reals(t):
+            move_line(line, <const real*>source, target.cols, True, False)
+        else:
+            for col in range(target.cols):
+                line[col] = to_real(source[col])
+
+
+cdef void load_rows(Matrix target, const Table* t, Selection rows) noexcept nogil:
+    if holds_reals(t) and not rows.order:
+        copy_matrix(target, view_rows(t, rows))
+    elif t.kind == b"f":
+        if t.itemsize == 8:
+            convert_rows(target, <const double*>t.data, t, rows)
+        elif t.itemsize == 4:
+            convert_rows(target, <const float*>t.data, t, rows)
+        else:
+            convert_rows(target, <const Half*>t.data, t, rows)
+    elif t.kind == b"i":
+        if t.itemsize == 8:
+            convert_rows(target, <const int64_t*>t.data, t, rows)
+        elif t.itemsize == 4:
+            convert_rows(target, <const int32_t*>t.data, t, rows)
+        elif t.itemsize == 2:
+            convert_rows(target, <const int16_t*>t.data, t, rows)
+        else:
+            convert_rows(target, <const int8_t*>t.data, t, rows)
+    elif t.itemsize == 8:
+        convert_rows(target, <const uint64_t*>t.data, t, rows)
+    elif t.itemsize == 4:
+        convert_rows(target, <const uint32_t*>t.data, t, rows)
+    elif t.itemsize == 2:
+        convert_rows(target, <const uint16_t*>t.data, t, rows)
+    else:
+        convert_rows(target, <const uint8_t*>t.data, t, rows)
+
+
+cdef inline void load_column(real* target, const Table* t, Selection rows) noexcept nogil:
+    load_rows(scratch_matrix(target, rows.count, 1, False), t, rows)

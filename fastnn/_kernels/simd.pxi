@@ -1,0 +1,75 @@
+# The primitives of simd.h. Cython takes the vector types for scalars, so `a * b + c` is a vector
+# FMA; comparisons must go through `less` and `equal`. Loops by LANES use `for ... from ... by`, since
+# `range` becomes a C loop only when Cython itself knows the step.
+
+cdef extern from "simd.h" nogil:
+    ctypedef float real
+    ctypedef float vec
+    ctypedef unsigned int bits  # a vec's bits, lane by lane
+    ctypedef unsigned int words  # 32 bits for each lane of a vec
+    enum: LANES, REGISTERS, REAL_BITS, MANTISSA_BITS, VECTOR_BYTES
+
+    vec splat(double x)
+    vec load(const real* source)
+    vec load_first(const real* source, index count)
+    void store(real* target, vec v)
+    void store_first(real* target, vec v, index count)
+    real first_lane(vec v)
+    bits to_bits(vec v)
+    vec from_bits(bits b)
+    vec from_words(words w)
+    words word_lanes()
+    bits less(vec a, vec b)
+    bits equal(vec a, vec b)
+    bits first_lanes(index count)
+    vec keep(bits mask, vec v)
+    vec choose(bits mask, vec a, vec b)
+    vec at_least(vec v, vec low)
+    vec at_most(vec v, vec high)
+    vec square_root(vec v)
+    void trade_lanes(vec* a, vec* b, int size)
+    void prefetch(const void* address)
+
+cdef enum:
+    SINGLE = REAL_BITS == 32
+    LINE = 64 * 8 // REAL_BITS  # elements in a cache line
+
+
+cdef inline index ceil_div(index count, index size) noexcept nogil:
+    return (count + size - 1) // size
+
+
+cdef inline index round_up(index count, index size) noexcept nogil:
+    return ceil_div(count, size) * size
+
+
+cdef inline void transpose_step(vec* square, int size) noexcept nogil:
+    cdef int i
+    if size < LANES:
+        for i in range(LANES):
+            if not i & size:
+                trade_lanes(&square[i], &square[i + size], size)
+
+
+cdef inline void transpose(vec* square) noexcept nogil:
+    transpose_step(square, 1)
+    transpose_step(square, 2)
+    transpose_step(square, 4)
+    transpose_step(square, 8)
+
+
+cdef inline vec fold(vec v, int size, bint largest) noexcept nogil:
+    cdef vec other = v
+    if size >= LANES:
+        return v
+    trade_lanes(&v, &other, size)
+    return at_least(v, other) if largest else v + other
+
+
+cdef inline vec across_lanes(vec v, bint largest) noexcept nogil:
+    """The sum, or the maximum, of all lanes, in every lane."""
+    return fold(fold(fold(fold(v, 8, largest), 4, largest), 2, largest), 1, largest)
+
+
+cdef inline real sum_lanes(vec v) noexcept nogil:
+    return first_lane(across_lanes(v, False))

@@ -1,0 +1,40 @@
+"""Array types, and the few array helpers that every layer shares."""
+
+import os
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+TableLike: TypeAlias = Any  # an array, nested lists, a data frame, a sparse matrix or a Dask array
+Rows: TypeAlias = Any  # checked inputs: a numeric array or a CSR matrix
+
+TILE_ELEMENTS = 1 << 18
+CACHE_LINE = 64
+
+
+def row_tiles(n_rows: int, row_size: int, min_rows: int = 1) -> Iterator[slice]:
+    """Cut rows into runs whose temporaries stay small."""
+    step = max(TILE_ELEMENTS // max(row_size, 1), min_rows)
+    return (slice(first, min(first + step, n_rows)) for first in range(0, n_rows, step))
+
+
+def require_memory(n_bytes: int, purpose: str) -> None:
+    """Refuse what cannot fit. The system would promise it, and kill the process later."""
+    if os.name == "posix" and n_bytes > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+        raise MemoryError(f"{purpose} needs {n_bytes >> 30:,} GiB, more than this machine has")
+
+
+def aligned_zeros(length: int, dtype: DType) -> Array:
+    """A vector that starts on a cache line, so that vector loads do not straddle two."""
+    buffer = np.zeros(length + CACHE_LINE // dtype.itemsize, dtype)
+    first = -buffer.__array_interface__["data"][0] % CACHE_LINE // dtype.itemsize
+    return buffer[first : first + length]
+
+
+def dense(rows: Rows) -> Array:
+    result: Array = rows if isinstance(rows, np.ndarray) else rows.toarray()
+    return result
