@@ -47,10 +47,12 @@ def tanh(z: Array) -> tuple[Array, Array]:
     return value, 1 - value * value
 
 
+SELU_SCALE, SELU_DEPTH = 1.0507009873554805, 1.7580993408473768
+
+
 def selu(z: Array) -> tuple[Array, Array]:
-    scale, depth = 1.0507009873554805, 1.7580993408473768
-    below = depth * np.expm1(np.minimum(z, 0))
-    return np.where(z > 0, scale * z, below), np.where(z > 0, scale, below + depth)
+    below = SELU_DEPTH * np.expm1(np.minimum(z, 0))
+    return np.where(z > 0, SELU_SCALE * z, below), np.where(z > 0, SELU_SCALE, below + SELU_DEPTH)
 
 
 def gelu(z: Array) -> tuple[Array, Array]:

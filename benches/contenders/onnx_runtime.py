@@ -1,0 +1,18 @@
+"""ONNX Runtime, which only predicts."""
+
+import os
+
+import onnxruntime
+
+from benches.contenders.ours import network
+from fastnn.export.onnx import onnx_bytes
+
+
+def prepare(w):
+    if w.task != "predict":
+        return None
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS", 0))
+    session = onnxruntime.InferenceSession(onnx_bytes(network(w)), options)
+    feed = {"X": w.data()[0]}
+    return lambda: session.run(["outputs"], feed)[0]
