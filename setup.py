@@ -15,6 +15,8 @@ FLAGS = [
     "-ffp-contract=fast",
     "-fno-math-errno",
     "-fno-strict-aliasing",
+    "-fno-tree-slp-vectorize",  # it reads fresh structs as vectors, which stalls
+    "--param=max-completely-peeled-insns=4000",
     "-Wno-psabi",
     # Tile sizes must reach the inner loops as constants.
     "-DCYTHON_INLINE=inline __attribute__((always_inline))",

@@ -23,7 +23,7 @@ def timed(function, *args, **options):
     return time.perf_counter() - start, result
 
 
-def seconds_per_call(run, budget=0.4):
+def seconds_per_call(run, budget=0.25):
     """The median over at least three samples of 10 ms or more, after a call to warm up."""
     run()
     repeats = max(int(0.01 / timed(run)[0]), 1)

@@ -6,11 +6,62 @@ from typing import TYPE_CHECKING, Any
 from fastnn import datasets, schedules
 from fastnn.backends import available_backends
 from fastnn.config import config_context, get_config
+from fastnn.export import to_onnx
+from fastnn.export.matlab import load_mat, save_mat
+from fastnn.export.pytorch import from_state_dict, to_state_dict
 from fastnn.gradient_check import check_gradient
 from fastnn.network import Network
 from fastnn.objective import Objective
 from fastnn.solvers.protocol import DivergenceError, Status
+from fastnn.storage import ModelFileError, load, save
+from fastnn.storage.values import ESTIMATORS as _ESTIMATORS
 from fastnn.training.result import Progress, Result
 from fastnn.training.train import train
 
+if TYPE_CHECKING:
+    from fastnn.estimators.classifier import MLPClassifier
+    from fastnn.estimators.regressor import MLPRegressor
+    from fastnn.tabular.classifier import TabularClassifier
+    from fastnn.tabular.regressor import TabularRegressor
+
 __version__ = "0.1.0"
+__all__ = [
+    "DivergenceError",
+    "MLPClassifier",
+    "MLPRegressor",
+    "ModelFileError",
+    "Network",
+    "Objective",
+    "Progress",
+    "Result",
+    "Status",
+    "TabularClassifier",
+    "TabularRegressor",
+    "available_backends",
+    "check_gradient",
+    "config_context",
+    "datasets",
+    "from_state_dict",
+    "get_config",
+    "load",
+    "load_mat",
+    "save",
+    "save_mat",
+    "schedules",
+    "to_onnx",
+    "to_state_dict",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """The estimators load scikit-learn, and the plots matplotlib, so they wait to be asked for."""
+    if name == "plots":
+        return importlib.import_module("fastnn.plots")
+    if name not in _ESTIMATORS:
+        raise AttributeError(f"module 'fastnn' has no attribute {name!r}")
+    return getattr(importlib.import_module(_ESTIMATORS[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

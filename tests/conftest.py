@@ -41,3 +41,11 @@ def data_folder():
     if "FASTNN_DATA" not in os.environ:
         pytest.skip("set FASTNN_DATA to the folder that holds digits/ and tables/")
     return Path(os.environ["FASTNN_DATA"])
+
+
+@pytest.fixture(scope="session")
+def digits(data_folder):
+    """X (rebuilt from 8-bit images of the course's digits), class indices and the given thetas."""
+    folder = data_folder / "digits"
+    X, y, thetas = fastnn.load_mat(folder / "ex4data1_approx.mat", folder / "ex4weights.mat")
+    return X, y - 1, thetas

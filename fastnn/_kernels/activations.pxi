@@ -5,7 +5,8 @@ cdef struct Units:
     real* slopes  # NULL when only predicting
     index count  # whole vectors' worth
 
-ctypedef void (*Activation)(Units u) noexcept nogil
+ctypedef void (*Activation)(const Units* u) noexcept nogil
+ctypedef Pair (*Formula)(vec z) noexcept nogil
 
 cdef dict ACTIVATIONS = {}
 
@@ -14,120 +15,141 @@ cdef add_activation(str name, Activation activation):
     ACTIVATIONS[name] = <size_t>activation
 
 
-cdef inline void emit(Units u, index i, vec value, vec slope) noexcept nogil:
-    store(u.values + i, value)
-    if u.slopes:
-        store(u.slopes + i, slope)
+cdef inline void apply_together(
+    Formula formula, real* values, real* slopes, index at, int count
+) noexcept nogil:
+    cdef Pair results[TOGETHER]
+    cdef int i
+    for i in range(count):
+        results[i] = formula(load(values + at + i * LANES))
+    for i in range(count):
+        store(values + at + i * LANES, results[i].value)
+        if slopes:
+            store(slopes + at + i * LANES, results[i].slope)
 
 
-cdef void identity_units(Units u) noexcept nogil:
-    cdef index i
-    for i from 0 <= i < u.count by LANES:
-        emit(u, i, load(u.values + i), splat(1))
+cdef inline void apply_formula(Formula formula, const Units* u) noexcept nogil:
+    cdef real* values = u.values
+    cdef real* slopes = u.slopes
+    cdef index i, count = u.count, whole = count - count % (TOGETHER * LANES)
+    for i from 0 <= i < whole by TOGETHER * LANES:
+        apply_together(formula, values, slopes, i, TOGETHER)
+    for i from whole <= i < count by LANES:
+        apply_together(formula, values, slopes, i, 1)
+
+
+cdef inline Pair identity_formula(vec z) noexcept nogil:
+    return Pair(z, splat(1))
+
+
+cdef void identity_units(const Units* u) noexcept nogil:
+    apply_formula(identity_formula, u)
 
 add_activation("identity", identity_units)
 
 
-cdef void relu_units(Units u) noexcept nogil:
-    cdef vec z
-    cdef index i
-    for i from 0 <= i < u.count by LANES:
-        z = load(u.values + i)
-        emit(u, i, at_least(z, splat(0)), keep(less(splat(0), z), splat(1)))
+cdef inline Pair relu_formula(vec z) noexcept nogil:
+    return Pair(at_least(z, splat(0)), keep(less(splat(0), z), splat(1)))
+
+
+cdef void relu_units(const Units* u) noexcept nogil:
+    apply_formula(relu_formula, u)
 
 add_activation("relu", relu_units)
 
 
-cdef void leaky_relu_units(Units u) noexcept nogil:
-    cdef vec z, slope
-    cdef index i
-    for i from 0 <= i < u.count by LANES:
-        z = load(u.values + i)
-        slope = choose(less(splat(0), z), splat(1), splat(0.01))
-        emit(u, i, z * slope, slope)
+cdef inline Pair leaky_relu_formula(vec z) noexcept nogil:
+    cdef vec slope = choose(less(splat(0), z), splat(1), splat(0.01))
+    return Pair(z * slope, slope)
+
+
+cdef void leaky_relu_units(const Units* u) noexcept nogil:
+    apply_formula(leaky_relu_formula, u)
 
 add_activation("leaky_relu", leaky_relu_units)
 
 
-cdef void sigmoid_units(Units u) noexcept nogil:
-    cdef vec value
-    cdef index i
-    for i from 0 <= i < u.count by LANES:
-        value = sigmoid(load(u.values + i))
-        emit(u, i, value, value * (splat(1) - value))
+cdef inline Pair sigmoid_formula(vec z) noexcept nogil:
+    cdef vec value = sigmoid(z)
+    return Pair(value, value * (splat(1) - value))
+
+
+cdef void sigmoid_units(const Units* u) noexcept nogil:
+    apply_formula(sigmoid_formula, u)
 
 add_activation("sigmoid", sigmoid_units)
 
 
-cdef void tanh_units(Units u) noexcept nogil:
-    cdef vec value
-    cdef index i
-    for i from 0 <= i < u.count by LANES:
-        value = tanh(load(u.values + i))
-        emit(u, i, value, splat(1) - value * value)
+cdef inline Pair tanh_formula(vec z) noexcept nogil:
+    cdef vec value = tanh(z)
+    return Pair(value, splat(1) - value * value)
+
+
+cdef void tanh_units(const Units* u) noexcept nogil:
+    apply_formula(tanh_formula, u)
 
 add_activation("tanh", tanh_units)
 
 
-cdef void selu_units(Units u) noexcept nogil:
+cdef inline Pair selu_formula(vec z) noexcept nogil:
     cdef vec scale = splat(1.0507009873554805), depth = splat(1.7580993408473768)
-    cdef vec z, below
-    cdef bits positive
-    cdef index i
-    for i from 0 <= i < u.count by LANES:
-        z = load(u.values + i)
-        below, positive = depth * expm1(z), less(splat(0), z)
-        emit(u, i, choose(positive, scale * z, below), choose(positive, scale, below + depth))
+    cdef vec below = depth * expm1(z)
+    cdef bits positive = less(splat(0), z)
+    return Pair(choose(positive, scale * z, below), choose(positive, scale, below + depth))
+
+
+cdef void selu_units(const Units* u) noexcept nogil:
+    apply_formula(selu_formula, u)
 
 add_activation("selu", selu_units)
 
 
-cdef void gelu_units(Units u) noexcept nogil:
-    cdef vec z, bell, gate
-    cdef index i
-    for i from 0 <= i < u.count by LANES:
-        z = load(u.values + i)
-        bell = exp_of_negative(z * z * splat(-0.5))
-        gate = normal_cdf_from(z, bell)
-        emit(u, i, z * gate, gate + z * bell * splat(0.3989422804014327))
+cdef inline Pair gelu_formula(vec z) noexcept nogil:
+    cdef vec bell = exp_of_negative(z * z * splat(-0.5))
+    cdef vec gate = normal_cdf_from(z, bell)
+    return Pair(z * gate, gate + z * bell * splat(0.3989422804014327))
+
+
+cdef void gelu_units(const Units* u) noexcept nogil:
+    apply_formula(gelu_formula, u)
 
 add_activation("gelu", gelu_units)
 
 
-cdef void silu_units(Units u) noexcept nogil:
-    cdef vec z, gate
-    cdef index i
-    for i from 0 <= i < u.count by LANES:
-        z = load(u.values + i)
-        gate = sigmoid(z)
-        emit(u, i, z * gate, gate + z * gate * (splat(1) - gate))
+cdef inline Pair silu_formula(vec z) noexcept nogil:
+    cdef vec gate = sigmoid(z)
+    return Pair(z * gate, gate + z * gate * (splat(1) - gate))
+
+
+cdef void silu_units(const Units* u) noexcept nogil:
+    apply_formula(silu_formula, u)
 
 add_activation("silu", silu_units)
 
 
-cdef void softplus_units(Units u) noexcept nogil:
-    cdef vec z, decay
-    cdef index i
-    for i from 0 <= i < u.count by LANES:
-        z = load(u.values + i)
-        decay = exp_of_negative(negative_magnitude(z))
-        emit(u, i, at_least(z, splat(0)) + log1p(decay), sigmoid_from(z, decay))
+cdef inline Pair softplus_formula(vec z) noexcept nogil:
+    cdef vec decay = exp_of_negative(negative_magnitude(z))
+    return Pair(at_least(z, splat(0)) + log1p(decay), sigmoid_from(z, decay))
+
+
+cdef void softplus_units(const Units* u) noexcept nogil:
+    apply_formula(softplus_formula, u)
 
 add_activation("softplus", softplus_units)
 
 
-cdef inline Units all_units(Matrix values, real* slopes) noexcept nogil:
-    values = as_lines(values)
-    return Units(values.data, slopes, values.rows * values.row_step)
+cdef inline index extent(Matrix scratch) noexcept nogil:
+    scratch = as_lines(scratch)
+    return scratch.rows * scratch.row_step
 
 
-cdef void activate(Activation activation, Matrix values, real* slopes) noexcept nogil:
+cdef inline void activate(Activation activation, Matrix values, real* slopes) noexcept nogil:
     """Apply an activation to a scratch matrix, or to a range of its columns."""
     cdef Matrix lines = as_lines(values)
-    cdef index line, offset, length = round_up(lines.cols, LANES)
+    cdef index line, length = round_up(lines.cols, LANES)
+    cdef Units u
     if length == lines.row_step:
-        activation(all_units(values, slopes))
-        return
+        lines.rows, length = 1, extent(values)
     for line in range(lines.rows):
-        offset = line * lines.row_step
-        activation(Units(lines.data + offset, shifted(slopes, offset), length))
+        u = Units(element(lines, line, 0), shifted(slopes, line * lines.row_step), length)
+        activation(&u)

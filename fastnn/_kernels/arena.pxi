@@ -33,7 +33,7 @@ cdef int grow(void** memory, index n_bytes) except -1:
 cdef Arena plan_job(Job* job, Purpose purpose, index rows, bint own_gradient):
     """Plan for batches of up to `rows` rows. The scratch lives as long as the result.
 
-    `job.gradients` holds one gradient for each chunk if there are several, then the job's own.
+    `job.gradients` holds one gradient for each chunk after the first, then the job's own.
     """
     cdef Arena arena = IDLE_ARENAS.pop() if IDLE_ARENAS else Arena.__new__(Arena)
     cdef index n_blocks, n_gradients = own_gradient, n_bytes
@@ -45,8 +45,8 @@ cdef Arena plan_job(Job* job, Purpose purpose, index rows, bint own_gradient):
     lay_out(job, rows)
 
     n_blocks = min(job.n_chunks, job.n_threads)
-    if purpose == TRAINING and job.n_chunks > 1:
-        n_gradients += job.n_chunks
+    if purpose == TRAINING:
+        n_gradients += job.n_chunks - 1
     n_bytes = sizeof(real) * (
         LINE + n_blocks * job.block_size + job.n_threads * job.thread_size
         + n_gradients * gradient_size(job.model)

@@ -1,12 +1,12 @@
 # A block of rows: views of its scratch, and the loading of its inputs and targets.
 
-cdef inline Block new_block(Job* job, Selection rows, index position, int thread) noexcept nogil:
-    cdef Block b
+cdef inline void start_block(
+    Block* b, Job* job, Selection rows, index position, int thread
+) noexcept nogil:
     b.job, b.rows, b.position, b.thread = job, rows, position, thread
     b.n_threads = job.n_threads if job.n_chunks == 1 else 1
     b.scratch = job.blocks + thread * job.block_size
-    b.inputs = level_matrix(&b, 0, job.levels[0].values_at)
-    return b
+    b.inputs = level_matrix(b, 0, job.levels[0].values_at)
 
 
 cdef inline Matrix level_matrix(const Block* b, int level, index at) noexcept nogil:
@@ -39,18 +39,13 @@ cdef inline Matrix weights_of(const Model* m, int layer) noexcept nogil:
     )
 
 
-cdef inline index biases_at(const Layer* layer) noexcept nogil:
-    return layer.offset + layer.n_in * layer.n_out
-
-
 cdef inline index slice_size(const Block* b, index length, index work) noexcept nogil:
     """Cut work whose result does not depend on the cut into a share for each thread."""
     cdef index count
     if b.n_threads == 1 or work < 2 * TASK_WORK:
         return length
     count = min(<index>b.n_threads, work // TASK_WORK)
-    count *= max(length // (count * BLOCK_COLS), 1)
-    return round_up(ceil_div(length, count), 2 * LANES)
+    return round_up(ceil_div(length, count), LINE)
 
 
 cdef inline bint usable_in_place(const Block* b) noexcept nogil:
@@ -64,29 +59,37 @@ cdef inline bint usable_in_place(const Block* b) noexcept nogil:
 
 cdef struct Loading:
     Block* block
-    index slice_rows
+    index slice_cols
 
 
-cdef void load_slice(void* context, index task, int _thread) noexcept nogil:
-    cdef const Loading* loading = <Loading*>context
-    cdef Block* b = loading.block
-    cdef index first = task * loading.slice_rows
-    cdef Matrix inputs = row_range(b.inputs, first, loading.slice_rows)
+cdef inline void load_columns(const Block* b, index first, index count) noexcept nogil:
+    cdef Matrix inputs = col_range(b.inputs, first, count)
+    cdef Table columns = column_range(&b.job.inputs, first, count)
     if not inputs.end:
-        load_rows(inputs, &b.job.inputs, part_of(b.rows, first, inputs.rows))
+        load_rows(inputs, &columns, b.rows)
     if b.job.check_inputs and not all_finite(inputs):
         b.job.found_bad_input = True
 
 
+cdef void load_slice(void* context, index task, int _thread) noexcept nogil:
+    cdef const Loading* loading = <Loading*>context
+    load_columns(loading.block, task * loading.slice_cols, loading.slice_cols)
+
+
 cdef inline void load_inputs(Block* b) noexcept nogil:
-    cdef Loading loading = Loading(
-        b, slice_size(b, b.rows.count, 32 * MAC_WORK * b.rows.count * b.job.inputs.cols)
-    )
-    if b.job.sparse.starts:
+    """Threads take columns, which are those of the weights that they will use."""
+    cdef index cols = b.inputs.cols
+    cdef Loading loading = Loading(b, slice_size(b, cols, 32 * MAC_WORK * b.rows.count * cols))
+    if b.job.sparse.starts or b.job.inputs_kept:
         return
     if usable_in_place(b):
         b.inputs = view_rows(&b.job.inputs, b.rows)
-    run_tasks(load_slice, &loading, ceil_div(b.rows.count, loading.slice_rows), b.n_threads)
+    if loading.slice_cols >= cols:
+        load_columns(b, 0, cols)
+    else:
+        run_tasks(load_slice, &loading, ceil_div(cols, loading.slice_cols), b.n_threads)
+    if b.rows.count == b.job.inputs.rows and not b.rows.order and not b.inputs.end:
+        b.job.inputs_kept = True
 
 
 cdef inline void load_targets(const Block* b, Matrix targets) noexcept nogil:

@@ -7,7 +7,7 @@ ctypedef double (*RunAction)(
 cdef struct Descent:
     Job* job
     Update update
-    real* gradient  # all zeros between steps; NULL when each slice is applied as it is made
+    real* gradient  # NULL when each slice is applied as it is made
     const index* order
     index* shuffled  # the same, if it is to be drawn anew for each epoch
     index batch_size
@@ -39,7 +39,7 @@ cdef void sweep_task(void* context, index task, int _thread) noexcept nogil:
         end = min(stop, biases_at(layer) + (0 if are_weights else layer.n_out))
         total += s.action(&s.descent.update, at, end - at, s.descent.gradient + at, are_weights)
         at = end
-    if s.action == update_run:
+    if s.action == update_run and s.descent.job.sparse.starts:  # while it is in cache
         memset(s.descent.gradient + first, 0, (stop - first) * sizeof(real))
     s.sums[task] = total
 
@@ -80,9 +80,9 @@ cdef int take_step(
         u.rate *= sqrt(1 - pow(u.beta2, count)) / (1 - pow(u.momentum, count))
 
     if d.gradient:
-        add_batch(d.job, batch, &loss, d.gradient, pacer)
+        sum_batch(d.job, batch, &loss, d.gradient, d.job.sparse.starts != NULL, pacer)
     else:
-        b = new_block(d.job, batch, 0, 0)
+        start_block(&b, d.job, batch, 0, 0)
         forward(&b)
         loss = score_block(&b)
     loss *= u.scale
@@ -93,7 +93,7 @@ cdef int take_step(
     if norm > d.clip_norm:
         u.scale *= d.clip_norm / norm
         u.penalty *= d.clip_norm / norm
-    squares = sweep(d, update_run) if d.gradient else backward(&b, NULL, u)
+    squares = sweep(d, update_run) if d.gradient else backward(&b, Destination(NULL, False, u))
     d.job.step += 1
     objective[0] = loss + 0.5 * penalty * squares
     return 0

@@ -4,57 +4,66 @@
 cdef enum:
     DOT_HEIGHT = 4
     DOT_WIDTH = REGISTERS // 8
+    DOT_SIZE = DOT_HEIGHT * DOT_WIDTH  # a multiple of LANES
 
 
 cdef inline void dot_step(
-    vec* acc, Matrix a, Matrix b, index at, index lanes, int height, int width
+    vec* acc, const Product* p, const real* a, const real* b, index lanes, int height, int width
 ) noexcept nogil:
     cdef vec b_col[DOT_WIDTH]
     cdef vec x
     cdef int i, j
     for j in range(width):
-        b_col[j] = load_first(b.data + j * b.col_step + at, lanes)
+        b_col[j] = in_register(load_first(b + j * p.b.col_step, lanes))
     for i in range(height):
-        x = load_first(a.data + i * a.row_step + at, lanes)
+        x = in_register(load_first(a + i * p.a.row_step, lanes))
         for j in range(width):
-            acc[i * width + j] += x * b_col[j]
+            acc[i * DOT_WIDTH + j] += x * b_col[j]
 
 
 cdef inline void dot_tile(
     const Product* p, index row, index col, int height, int width
 ) noexcept nogil:
-    cdef vec acc[DOT_HEIGHT * DOT_WIDTH]
-    cdef Matrix a = row_range(p.a, row, height), b = col_range(p.b, col, width)
-    cdef index at, whole = a.cols - a.cols % LANES
-    cdef real* target
-    cdef int i, j
-    for i in range(height * width):
+    cdef vec acc[DOT_SIZE]
+    cdef real sums[DOT_SIZE]
+    cdef const real* a = element(p.a, row, 0)
+    cdef const real* b = element(p.b, 0, col)
+    cdef real* c = element(p.c, row, col)
+    cdef index c_row_step = p.c.row_step, left = p.a.cols
+    cdef bint add = p.finish == ADD_TO_C
+    cdef int i
+    for i in range(DOT_SIZE):
         acc[i] = splat(0)
-    for at from 0 <= at < whole by LANES:
-        dot_step(acc, a, b, at, LANES, height, width)
-    if whole < a.cols:
-        dot_step(acc, a, b, whole, a.cols - whole, height, width)
+    while left >= LANES:
+        dot_step(acc, p, a, b, LANES, height, width)
+        a, b, left = advanced(a, LANES), advanced(b, LANES), left - LANES
+    if left:
+        dot_step(acc, p, a, b, left, height, width)
+    for i in range(DOT_SIZE // LANES):
+        if i * LANES < height * DOT_WIDTH:
+            store(sums + i * LANES, sum_each(acc + i * LANES))
     for i in range(height):
-        for j in range(width):
-            target = element(p.c, row + i, col + j)
-            target[0] = sum_lanes(acc[i * width + j]) + (target[0] if p.finish == ADD_TO_C else 0)
+        put_few(c + i * c_row_step, sums + i * DOT_WIDTH, width, add)
 
 
 cdef inline void dot_rows(const Product* p, index row, int height) noexcept nogil:
-    cdef index col, whole = p.c.cols - p.c.cols % DOT_WIDTH
+    cdef index col, rest = p.c.cols % DOT_WIDTH, whole = p.c.cols - rest
     for col from 0 <= col < whole by DOT_WIDTH:
         dot_tile(p, row, col, height, DOT_WIDTH)
-    for col in range(whole, p.c.cols):
-        dot_tile(p, row, col, height, 1)
+    if rest == 1:
+        dot_tile(p, row, whole, height, 1)
+    elif rest == 2 and DOT_WIDTH > 2:
+        dot_tile(p, row, whole, height, 2)
+    elif rest == 3 and DOT_WIDTH > 3:
+        dot_tile(p, row, whole, height, 3)
 
 
-cdef void multiply_by_dots(Product p) noexcept nogil:
-    """c = a @ b, or c += a @ b, where a's rows and b's columns are contiguous."""
-    cdef index row, whole
-    if p.c.rows < p.c.cols:
-        p.c, p.a, p.b = transposed(p.c), transposed(p.b), transposed(p.a)
-    whole = p.c.rows - p.c.rows % DOT_HEIGHT
+cdef void multiply_by_dots(const Product* p) noexcept nogil:
+    """c = a @ b, or c += a @ b, where c's and a's rows and b's columns are contiguous."""
+    cdef index row, rest = p.c.rows % DOT_HEIGHT, whole = p.c.rows - rest
     for row from 0 <= row < whole by DOT_HEIGHT:
-        dot_rows(&p, row, DOT_HEIGHT)
-    for row in range(whole, p.c.rows):
-        dot_rows(&p, row, 1)
+        dot_rows(p, row, DOT_HEIGHT)
+    if rest & 2:
+        dot_rows(p, whole, 2)
+    if rest & 1:
+        dot_rows(p, p.c.rows - 1, 1)

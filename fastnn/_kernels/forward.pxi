@@ -7,21 +7,24 @@ cdef struct Stage:  # one layer's product, to be cut along its vectors
     index slice_cols
 
 
-cdef inline void run_stage(const Block* b, int layer, Product p, Task task) noexcept nogil:
+cdef inline void run_stage(Stage* stage, Task task) noexcept nogil:
+    cdef const Product* p = &stage.product
     cdef index work = max(p.c.rows, 4) * p.c.cols * (p.b.rows + 16) * MAC_WORK
-    cdef Stage stage
-    run_along_memory(&p)
-    stage = Stage(b, layer, p, slice_size(b, p.c.cols, work))
+    run_along_memory(&stage.product)
+    stage.slice_cols = slice_size(stage.block, p.c.cols, work)
     if stage.slice_cols >= p.c.cols:
-        task(&stage, 0, 0)
+        task(stage, 0, 0)
     else:
-        run_tasks(task, &stage, ceil_div(p.c.cols, stage.slice_cols), b.n_threads)
+        run_tasks(task, stage, ceil_div(p.c.cols, stage.slice_cols), stage.block.n_threads)
 
 
-cdef inline Product stage_slice(const Stage* stage, index task) noexcept nogil:
-    cdef Product p = stage.product
-    keep_columns(&p, task * stage.slice_cols, stage.slice_cols)
-    return p
+cdef inline Product* stage_slice(Stage* stage, index task, Product* part) noexcept nogil:
+    """A task's share of the product: `part`, filled in, unless it is the whole."""
+    if stage.slice_cols >= stage.product.c.cols:
+        return &stage.product
+    part[0] = stage.product
+    keep_columns(part, task * stage.slice_cols, stage.slice_cols)
+    return part
 
 
 cdef inline void activate_slice(
@@ -46,37 +49,84 @@ cdef inline void activate_slice(
         )
 
 
+cdef void product_slice(void* context, index task, int thread) noexcept nogil:
+    cdef Product part
+    multiply(stage_slice(<Stage*>context, task, &part), pack_of((<Stage*>context).block, thread))
+
+
 cdef void forward_slice(void* context, index task, int thread) noexcept nogil:
-    cdef const Stage* stage = <Stage*>context
-    cdef Product p = stage_slice(stage, task)
-    multiply(&p, pack_of(stage.block, thread))
+    cdef Stage* stage = <Stage*>context
+    cdef Product part
+    cdef Product* p = stage_slice(stage, task, &part)
+    multiply(p, pack_of(stage.block, thread))
     if p.finish != RECTIFY:
         activate_slice(stage.block, stage.layer, p.c, task * stage.slice_cols)
 
 
+cdef void half_slice(void* context, index task, int thread) noexcept nogil:
+    """The product over one half of the inputs. The second half's goes where the deltas will."""
+    cdef const Stage* stage = <Stage*>context
+    cdef const Block* b = stage.block
+    cdef Product p = stage.product
+    cdef index per_half = ceil_div(p.c.cols, stage.slice_cols)
+    cdef index first = 0, count = b.job.levels[stage.layer + 1].halves_at
+    p.finish = STORE
+    if task >= per_half:
+        first, count = count, p.b.rows - count
+        p.c, p.start = deltas_of(b, stage.layer + 1), FROM_ZERO
+    p.a, p.b = col_range(p.a, first, count), row_range(p.b, first, count)
+    keep_columns(&p, task % per_half * stage.slice_cols, stage.slice_cols)
+    multiply(&p, pack_of(b, thread))
+
+
+cdef void join_halves(void* context, index task, int _thread) noexcept nogil:
+    cdef const Stage* stage = <Stage*>context
+    cdef index first = task * stage.slice_cols
+    cdef Matrix values = col_range(stage.product.c, first, stage.slice_cols)
+    add_matrix(values, col_range(deltas_of(stage.block, stage.layer + 1), first, values.cols))
+    activate_slice(stage.block, stage.layer, values, first)
+
+
+cdef inline void forward_in_halves(Stage* stage) noexcept nogil:
+    cdef index cols = stage.product.c.cols
+    cdef int n_threads = stage.block.n_threads
+    stage.slice_cols = round_up(ceil_div(cols, ceil_div(n_threads, 2)), MAX_WIDTH * LANES)
+    run_tasks(half_slice, stage, 2 * ceil_div(cols, stage.slice_cols), n_threads)
+    stage.slice_cols = round_up(ceil_div(cols, n_threads), LINE)
+    run_tasks(join_halves, stage, ceil_div(cols, stage.slice_cols), n_threads)
+
+
+cdef inline void forward_layer(const Block* b, int layer) noexcept nogil:
+    cdef const Model* m = b.job.model
+    cdef const Level* level = &b.job.levels[layer + 1]
+    cdef Matrix outputs = values_of(b, layer + 1)
+    cdef bint rectify = m.layers[layer].activation == relu_units and not drops(b.job, layer)
+    cdef Stage stage
+    cdef Product* p = &stage.product
+    stage.block, stage.layer = b, layer
+    set_product(p, outputs, values_of(b, layer), weights_of(m, layer), RECTIFY if rectify else STORE)
+    p.start, p.bias = FROM_COLUMN_BIAS, m.params + biases_at(&m.layers[layer])
+    if layer == 0 and b.job.sparse.starts:
+        sparse_affine(outputs, &b.job.sparse, b.rows, p.b, p.bias)
+        activate_slice(b, 0, outputs, 0)
+    elif level.halves_at:
+        forward_in_halves(&stage)
+    elif level.turned:
+        p.c = scratch_matrix(b.scratch + b.job.deltas_at[0], outputs.rows, outputs.cols, True)
+        run_stage(&stage, product_slice)
+        copy_matrix(outputs, p.c)
+        if not rectify:
+            activate_slice(b, layer, transposed(outputs), 0)
+    else:
+        run_stage(&stage, forward_slice)
+
+
 cdef void forward(Block* b) noexcept nogil:
     """Fill every level, the last with the logits."""
-    cdef const Model* m = b.job.model
-    cdef const real* bias
-    cdef Matrix outputs
-    cdef bint rectify
     cdef int layer
     load_inputs(b)
-    for layer in range(m.depth):
-        outputs, bias = values_of(b, layer + 1), m.params + biases_at(&m.layers[layer])
-        if layer == 0 and b.job.sparse.starts:
-            sparse_affine(outputs, &b.job.sparse, b.rows, weights_of(m, 0), bias)
-            activate_slice(b, 0, outputs, 0)
-            continue
-        rectify = m.layers[layer].activation == relu_units and not drops(b.job, layer)
-        run_stage(
-            b, layer,
-            Product(
-                outputs, values_of(b, layer), weights_of(m, layer),
-                FROM_COLUMN_BIAS, RECTIFY if rectify else STORE, bias, NULL,
-            ),
-            forward_slice,
-        )
+    for layer in range(b.job.model.depth):
+        forward_layer(b, layer)
 
 
 cdef double score_block(const Block* b) noexcept nogil:
@@ -84,10 +134,10 @@ cdef double score_block(const Block* b) noexcept nogil:
     cdef const Job* job = b.job
     cdef Matrix targets = deltas_of(b, job.model.depth)
     cdef Outputs o = Outputs(values_of(b, job.model.depth), targets.data, job.model.loss_parameters)
-    cdef real* weights = NULL
+    cdef real* weights = b.scratch + job.row_weights_at
     load_targets(b, targets)
-    job.model.loss(o)
+    job.model.loss(&o)
     if job.weights.data:
-        weights = b.scratch + job.row_weights_at
         load_column(weights, &job.weights, b.rows)
-    return weigh_rows(o, weights)
+        weigh_rows(&o, weights)
+    return sum_losses(o.logits)

@@ -7,7 +7,8 @@ cdef struct Outputs:
     const real* parameters  # one for each output
 
 ctypedef void (*Link)(Matrix logits) noexcept nogil
-ctypedef void (*Loss)(Outputs o) noexcept nogil
+ctypedef void (*Loss)(const Outputs* o) noexcept nogil
+ctypedef Pair (*LossFormula)(vec z, vec y, vec parameter) noexcept nogil
 
 cdef dict LOSSES = {}
 
@@ -16,68 +17,80 @@ cdef add_loss(str name, Loss loss, Link link):
     LOSSES[name] = (<size_t>loss, <size_t>link)
 
 
-cdef inline index extent(Matrix logits) noexcept nogil:
-    return all_units(logits, NULL).count
+cdef inline void score_together(
+    LossFormula formula, real* logits, real* targets, vec parameter, int count
+) noexcept nogil:
+    cdef Pair results[TOGETHER]
+    cdef int i
+    for i in range(count):
+        results[i] = formula(load(logits + i * LANES), load(targets + i * LANES), parameter)
+    for i in range(count):
+        store(logits + i * LANES, results[i].value)
+        store(targets + i * LANES, results[i].slope)
 
 
-cdef inline vec residual(Outputs o, index i) noexcept nogil:
-    return load(o.logits.data + i) - load(o.targets + i)
-
-
-cdef inline void score(Outputs o, index i, vec loss, vec derivative) noexcept nogil:
-    store(o.logits.data + i, loss)
-    store(o.targets + i, derivative)
+cdef inline void score_each(LossFormula formula, const Outputs* o) noexcept nogil:
+    """For a loss that treats all outputs alike."""
+    cdef vec parameter = splat(o.parameters[0])
+    cdef index i, count = extent(o.logits), whole = count - count % (TOGETHER * LANES)
+    for i from 0 <= i < whole by TOGETHER * LANES:
+        score_together(formula, o.logits.data + i, o.targets + i, parameter, TOGETHER)
+    for i from whole <= i < count by LANES:
+        score_together(formula, o.logits.data + i, o.targets + i, parameter, 1)
 
 
 cdef inline vec sign(vec x) noexcept nogil:
     return keep(less(splat(0), x), splat(1)) - keep(less(x, splat(0)), splat(1))
 
 
-cdef void squared_error(Outputs o) noexcept nogil:
-    cdef vec r
-    cdef index i
-    for i from 0 <= i < extent(o.logits) by LANES:
-        r = residual(o, i)
-        score(o, i, splat(0.5) * r * r, r)
+cdef inline Pair squared_error_formula(vec z, vec y, vec _parameter) noexcept nogil:
+    return Pair(splat(0.5) * (z - y) * (z - y), z - y)
+
+
+cdef void squared_error(const Outputs* o) noexcept nogil:
+    score_each(squared_error_formula, o)
 
 add_loss("squared_error", squared_error, NULL)
 
 
-cdef void absolute_error(Outputs o) noexcept nogil:
-    cdef vec r
-    cdef index i
-    for i from 0 <= i < extent(o.logits) by LANES:
-        r = residual(o, i)
-        score(o, i, magnitude(r), sign(r))
+cdef inline Pair absolute_error_formula(vec z, vec y, vec _parameter) noexcept nogil:
+    return Pair(magnitude(z - y), sign(z - y))
+
+
+cdef void absolute_error(const Outputs* o) noexcept nogil:
+    score_each(absolute_error_formula, o)
 
 add_loss("absolute_error", absolute_error, NULL)
 
 
-cdef void huber(Outputs o) noexcept nogil:
-    cdef vec delta = splat(o.parameters[0])
-    cdef vec r, clipped
-    cdef index i
-    for i from 0 <= i < extent(o.logits) by LANES:
-        r = residual(o, i)
-        clipped = at_most(at_least(r, -delta), delta)
-        score(o, i, clipped * (r - splat(0.5) * clipped), clipped)
+cdef inline Pair huber_formula(vec z, vec y, vec delta) noexcept nogil:
+    cdef vec clipped = at_most(at_least(z - y, -delta), delta)
+    return Pair(clipped * (z - y - splat(0.5) * clipped), clipped)
+
+
+cdef void huber(const Outputs* o) noexcept nogil:
+    score_each(huber_formula, o)
 
 add_loss("huber", huber, NULL)
 
 
-cdef void quantile(Outputs o) noexcept nogil:
+cdef inline Pair quantile_formula(vec z, vec y, vec level) noexcept nogil:
+    cdef vec slope = keep(less(y, z), splat(1)) - level
+    return Pair(slope * (z - y), slope)
+
+
+cdef void quantile(const Outputs* o) noexcept nogil:
     cdef Matrix lines = as_lines(o.logits)
-    cdef vec level, r, slope
-    cdef index line, i
+    cdef vec level
+    cdef index line, i, at
     for line in range(lines.rows):
         for i from 0 <= i < lines.cols by LANES:
             if o.logits.col_step == 1:
                 level = load_first(o.parameters + i, min(<index>LANES, lines.cols - i))
             else:
                 level = splat(o.parameters[line])
-            r = residual(o, line * lines.row_step + i)
-            slope = keep(less(splat(0), r), splat(1)) - level
-            score(o, line * lines.row_step + i, slope * r, slope)
+            at = line * lines.row_step + i
+            score_together(quantile_formula, lines.data + at, o.targets + at, level, 1)
 
 add_loss("quantile", quantile, NULL)
 
@@ -88,13 +101,13 @@ cdef void exp_link(Matrix logits) noexcept nogil:
         store(logits.data + i, exp(load(logits.data + i)))
 
 
-cdef void poisson(Outputs o) noexcept nogil:
-    cdef vec z, y, excess
-    cdef index i
-    for i from 0 <= i < extent(o.logits) by LANES:
-        z, y = load(o.logits.data + i), load(o.targets + i)
-        excess = exp(z) - y
-        score(o, i, y * (log(at_least(y, splat(1e-30))) - z) + excess, excess)
+cdef inline Pair poisson_formula(vec z, vec y, vec _parameter) noexcept nogil:
+    cdef vec excess = exp(z) - y
+    return Pair(y * (log(at_least(y, splat(1e-30))) - z) + excess, excess)
+
+
+cdef void poisson(const Outputs* o) noexcept nogil:
+    score_each(poisson_formula, o)
 
 add_loss("poisson", poisson, exp_link)
 
@@ -103,13 +116,13 @@ cdef void sigmoid_link(Matrix logits) noexcept nogil:
     activate(sigmoid_units, logits, NULL)
 
 
-cdef void binary_cross_entropy(Outputs o) noexcept nogil:
-    cdef vec z, y, decay
-    cdef index i
-    for i from 0 <= i < extent(o.logits) by LANES:
-        z, y = load(o.logits.data + i), load(o.targets + i)
-        decay = exp_of_negative(negative_magnitude(z))
-        score(o, i, at_least(z, splat(0)) - y * z + log1p(decay), sigmoid_from(z, decay) - y)
+cdef inline Pair binary_cross_entropy_formula(vec z, vec y, vec _parameter) noexcept nogil:
+    cdef vec decay = exp_of_negative(negative_magnitude(z))
+    return Pair(at_least(z, splat(0)) - y * z + log1p(decay), sigmoid_from(z, decay) - y)
+
+
+cdef void binary_cross_entropy(const Outputs* o) noexcept nogil:
+    score_each(binary_cross_entropy_formula, o)
 
 add_loss("binary_cross_entropy", binary_cross_entropy, sigmoid_link)
 
@@ -177,37 +190,33 @@ cdef void softmax_link(Matrix logits) noexcept nogil:
     softmax(logits, NULL)
 
 
-cdef void cross_entropy(Outputs o) noexcept nogil:
+cdef void cross_entropy(const Outputs* o) noexcept nogil:
     softmax(o.logits, o.targets)
 
 add_loss("cross_entropy", cross_entropy, softmax_link)
 
 
-cdef double weigh_rows(Outputs o, const real* weights) noexcept nogil:
-    """Weight a loss's derivatives by row, and return its weighted sum.
+cdef inline double sum_losses(Matrix losses) noexcept nogil:
+    cdef Matrix lines = as_lines(losses)
+    cdef doubles sums = no_doubles()
+    cdef index line, i, whole = (lines.cols - 1) // LANES * LANES
+    for line in range(lines.rows):
+        for i from 0 <= i < whole by LANES:
+            sums = add_as_doubles(sums, load(element(lines, line, 0) + i))
+        sums = add_as_doubles(sums, load_first(element(lines, line, 0) + whole, lines.cols - whole))
+    return sum_doubles(sums)
 
-    A row of weight zero counts for nothing, even where its loss has overflowed.
-    """
+
+cdef inline void weigh_rows(const Outputs* o, const real* weights) noexcept nogil:
+    """A row of weight zero counts for nothing, even where its loss has overflowed."""
     cdef Matrix lines = as_lines(o.logits)
-    cdef double[LANES] sums
-    cdef real[LANES] losses
-    cdef double total = 0
-    cdef index line, i, at, lane
-    cdef vec weight = splat(1)
+    cdef index line, i, at
+    cdef vec weight
     cdef bits counted
-    for lane in range(LANES):
-        sums[lane] = 0
     for line in range(lines.rows):
         for i from 0 <= i < lines.cols by LANES:
             at = line * lines.row_step + i
-            counted = first_lanes(lines.cols - i)
-            if weights:
-                weight = splat(weights[line]) if o.logits.col_step == 1 else load(weights + i)
-                counted &= less(splat(0), weight)
-                store(o.targets + at, keep(counted, load(o.targets + at) * weight))
-            store(losses, keep(counted, load(lines.data + at) * weight))
-            for lane in range(LANES):
-                sums[lane] += losses[lane]
-    for lane in range(LANES):
-        total += sums[lane]
-    return total
+            weight = splat(weights[line]) if o.logits.col_step == 1 else load(weights + i)
+            counted = less(splat(0), weight)
+            store(lines.data + at, keep(counted, load(lines.data + at) * weight))
+            store(o.targets + at, keep(counted, load(o.targets + at) * weight))

@@ -8,10 +8,11 @@ cdef extern from *:
         2.5100472505694996e-08, 2.7620201591031547e-07, 2.7557268276905696e-06,
         2.4801521057868204e-05, 0.00019841269863171557, 0.0013888888917367081,
         0.008333333333330039, 0.041666666666623824, 0.16666666666666666, 0.5000000000000001};
-    static const double LOG_32[] = {0.295803983, 0.399887707, 0.666666851};
+    static const double LOG_32[] = {0.268514980, 0.282366198, 0.400075606, 0.666666403};
     static const double LOG_64[] = {
-        0.1461703754879165, 0.15331674030167863, 0.18182890556695605, 0.2222221111514416,
-        0.2857142862609589, 0.3999999999989924, 0.666666666666667};
+        0.1616404561194353, 0.08800738486144674, 0.12001072809590713, 0.13314144209654935,
+        0.15385570064958623, 0.18181789436132859, 0.22222222717427864, 0.2857142856710876,
+        0.40000000000014585, 0.6666666666666666};
     static const double TAIL_32[] = {
         4.06540789e-05, 3.23350308e-05, -0.00039393802, -0.000869049115, 0.00188031388,
         0.0150988284, 0.0466310461, 0.0967843899, 0.151974149, 0.188821282};
@@ -28,13 +29,19 @@ cdef extern from *:
     # C arrays, since the compiler can only fold constants that Cython does not assign at import.
     const double[5] EXP_32
     const double[10] EXP_64  # (exp(r) - 1 - r) / r**2 for |r| <= log(2) / 2
-    const double[3] LOG_32
-    const double[7] LOG_64  # (2 atanh(s) / s - 2) / s**2, in s**2, for |s| <= 0.1716
+    const double[4] LOG_32
+    const double[10] LOG_64  # (2 atanh(s) / s - 2) / s**2, in s**2, for |s| <= 1 / 3
     const double[10] TAIL_32
     const double[23] TAIL_64  # Phi(-z) exp(z**2 / 2) / t, in 2 t - 1, for t = 4 / (4 + z)
 
 cdef enum:
     EXPONENT_BIAS = (1 << (REAL_BITS - MANTISSA_BITS - 2)) - 1
+    # One vector's steps wait on each other, so loops give the compiler several to interleave.
+    TOGETHER = REGISTERS // 8
+
+cdef struct Pair:
+    vec value
+    vec slope
 
 
 cdef inline vec polynomial(vec x, const double* coefficients, int count) noexcept nogil:
@@ -98,15 +105,28 @@ cdef inline vec exp(vec x) noexcept nogil:
 
 
 cdef inline vec expm1(vec x) noexcept nogil:
-    """exp(x) - 1, with x clamped to where tanh has long reached 1."""
+    """exp(x) - 1, with x clamped to +-40."""
     cdef Exponential e = split_exp(at_most(at_least(x, splat(-40)), splat(40)))
     cdef vec scale = power_of_two(e.rounded)
     return scale * e.excess + (scale - splat(1))
 
 
 cdef inline vec tanh(vec x) noexcept nogil:
-    cdef vec e = expm1(x + x)
-    return e / (e + splat(2))
+    """tanh(n log(2) / 2 + r) by the addition formula, so one division serves a Padé form too."""
+    cdef vec size = at_most(magnitude(x), splat(20))
+    cdef vec rounded = size * splat(2.8853900817779268) + rounder()
+    cdef vec r = size - (rounded - rounder()) * splat(0.34657359027997264)
+    cdef vec t = r * r, power = power_of_two(rounded)
+    cdef vec odd, even  # tanh(r) = (r + odd) / (1 + even)
+    if SINGLE:
+        odd, even = r * t * splat(1 / 15.0), t * splat(0.4)
+    else:
+        odd = r * t * (t * splat(1 / 495.0) + splat(4 / 33.0))
+        even = t * (t * (t * splat(1 / 10395.0) + splat(2 / 99.0)) + splat(5 / 11.0))
+    cdef vec above = r + odd, below = splat(1) + even
+    cdef vec minus = power - splat(1), plus = power + splat(1)
+    cdef vec result = (minus * below + plus * above) / (plus * below + minus * above)
+    return from_bits(to_bits(result) | (to_bits(x) & to_bits(splat(-0.0))))
 
 
 cdef inline vec sigmoid_from(vec x, vec decay) noexcept nogil:
@@ -118,23 +138,23 @@ cdef inline vec sigmoid(vec x) noexcept nogil:
     return sigmoid_from(x, exp_of_negative(negative_magnitude(x)))
 
 
-cdef inline vec log_of_sum(double whole, vec x) noexcept nogil:
-    """log(whole + x) for a `whole` of 0 or 1, accurate where the sum would round x away."""
-    cdef bits exponent = to_bits((splat(whole) + x) * splat(1.4142135623730951)) >> MANTISSA_BITS
-    cdef vec nearest = from_bits(exponent << MANTISSA_BITS)
-    cdef vec offset = splat(1LL << MANTISSA_BITS)
-    cdef vec n = from_bits(exponent | to_bits(offset)) - (offset + splat(EXPONENT_BIAS))
-    cdef vec s = (x + (splat(whole) - nearest)) / (x + (splat(whole) + nearest))
-    cdef vec series = polynomial(s * s, LOG_32, 3) if SINGLE else polynomial(s * s, LOG_64, 7)
-    return n * splat(0.6931471805599453) + s * (s * s * series + splat(2))
+cdef inline vec twice_atanh(vec s) noexcept nogil:
+    """log((1 + s) / (1 - s)) for |s| <= 1 / 3."""
+    cdef vec series = polynomial(s * s, LOG_32, 4) if SINGLE else polynomial(s * s, LOG_64, 10)
+    return s * (s * s * series + splat(2))
 
 
 cdef inline vec log1p(vec x) noexcept nogil:
-    return log_of_sum(1, x)
+    """log(1 + x) for 0 <= x <= 1."""
+    return twice_atanh(x / (x + splat(2)))
 
 
 cdef inline vec log(vec x) noexcept nogil:
-    return log_of_sum(0, x)
+    cdef bits exponent = to_bits(x * splat(1.4142135623730951)) >> MANTISSA_BITS
+    cdef vec nearest = from_bits(exponent << MANTISSA_BITS)
+    cdef vec offset = splat(1LL << MANTISSA_BITS)
+    cdef vec n = from_bits(exponent | to_bits(offset)) - (offset + splat(EXPONENT_BIAS))
+    return n * splat(0.6931471805599453) + twice_atanh((x - nearest) / (x + nearest))
 
 
 cdef inline vec normal_cdf_from(vec x, vec bell) noexcept nogil:

@@ -1,5 +1,8 @@
 # A strided view of reals, and the ways to move one into another.
 
+cdef enum:
+    THIN = (LANES + 3) // 4  # lines, up to which a transpose takes fewer steps
+
 cdef struct Matrix:
     real* data
     index rows
@@ -72,37 +75,54 @@ cdef inline void move_line(
 
 
 cdef inline void move_square(
-    Matrix target, Matrix source, index row, index col, index rows, index cols, bint add
+    Matrix target, Matrix source, index row, index col, index rows, index cols,
+    int max_rows, int max_cols, bint add,
 ) noexcept nogil:
     """Move up to LANES x LANES elements from a source that runs along its columns."""
     cdef vec square[LANES]
-    cdef index i
+    cdef const real* reading = element(source, row, col)
+    cdef real* writing = element(target, row, col)
+    cdef index lanes = cols if target.end else LANES
+    cdef int i
     for i in range(LANES):
-        square[i] = load_first(element(source, row, col + i), rows) if i < cols else splat(0)
-    transpose(square)
-    for i in range(LANES):
+        square[i] = splat(0)
+        if i < max_cols:
+            square[i] = in_register(load_first(reading, rows))
+            reading = advanced(reading, source.col_step if i + 1 < cols else 0)
+    transpose(square, max_rows < LANES)
+    for i in range(max_rows):
         if i < rows:
-            put(element(target, row + i, col), square[i], cols if target.end else LANES, add)
+            put(writing, square[i], lanes, add)
+            writing = advanced(writing, target.row_step)
+
+
+cdef inline void move_squares(Matrix target, Matrix source, bint add) noexcept nogil:
+    cdef index row, col, rows, cols
+    for col from 0 <= col < target.cols by LANES:
+        cols = min(<index>LANES, target.cols - col)
+        for row from 0 <= row < target.rows by LANES:
+            rows = min(<index>LANES, target.rows - row)
+            if rows == LANES and cols == LANES:
+                move_square(target, source, row, col, LANES, LANES, LANES, LANES, add)
+            elif rows <= THIN and cols == LANES:
+                move_square(target, source, row, col, rows, LANES, THIN, LANES, add)
+            elif cols <= THIN and rows == LANES:
+                move_square(target, source, row, col, LANES, cols, LANES, THIN, add)
+            else:
+                move_square(target, source, row, col, rows, cols, LANES, LANES, add)
 
 
 cdef inline void move_matrix(Matrix target, Matrix source, bint add) noexcept nogil:
-    cdef index row, col, rows, cols
-    if target.col_step != 1 or target.cols == 1:
+    cdef index row, col
+    if target.col_step != 1 or (target.cols == 1 and target.end):
         target, source = transposed(target), transposed(source)
-    if target.col_step == 1 and source.col_step == 1:
+    if target.col_step == 1 and (source.col_step == 1 or source.cols == 1):
         for row in range(target.rows):
             move_line(
                 element(target, row, 0), element(source, row, 0), target.cols, not target.end, add
             )
-    elif target.col_step == 1 and source.row_step == 1 and min(target.rows, target.cols) > 3:
-        for col from 0 <= col < target.cols by LANES:
-            cols = min(<index>LANES, target.cols - col)
-            for row from 0 <= row < target.rows by LANES:
-                rows = min(<index>LANES, target.rows - row)
-                if rows == LANES and cols == LANES:
-                    move_square(target, source, row, col, LANES, LANES, add)
-                else:
-                    move_square(target, source, row, col, rows, cols, add)
+    elif target.col_step == 1 and source.row_step == 1 and min(target.rows, target.cols) > 1:
+        move_squares(target, source, add)
     else:
         if target.rows > target.cols:
             target, source = transposed(target), transposed(source)
@@ -146,10 +166,28 @@ cdef bint all_finite(Matrix m) noexcept nogil:
     return sum_lanes(from_bits(flaws)) == 0
 
 
+cdef inline vec sum_lines(const real* first, Matrix m, index count, int max_count) noexcept nogil:
+    """The sums of `count` of m's columns, which run along memory, one in each lane."""
+    cdef vec sums[LANES]
+    cdef const real* line
+    cdef index row, whole = (m.rows - 1) // LANES * LANES
+    cdef int i
+    line = first + whole
+    for i in range(LANES):
+        sums[i] = load_first(line, m.rows - whole) if i < max_count else splat(0)
+        line += m.col_step if i + 1 < count else 0
+    for row from 0 <= row < whole by LANES:
+        line = first + row
+        for i in range(max_count):
+            sums[i] += load(line)
+            line = advanced(line, m.col_step if i + 1 < count else 0)
+    return sum_each(sums)
+
+
 cdef void sum_rows(real* sums, Matrix m, bint add) noexcept nogil:
     """Sum the rows of a scratch matrix into one."""
     cdef vec even, odd
-    cdef index row, col, whole = (m.rows - 1) // LANES * LANES
+    cdef index row, col, count
     if m.col_step == 1:
         for col from 0 <= col < m.cols by LANES:
             even = load(element(m, m.rows - 1, col)) if m.rows % 2 else splat(0)
@@ -159,8 +197,9 @@ cdef void sum_rows(real* sums, Matrix m, bint add) noexcept nogil:
                 odd += load(element(m, row + 1, col))
             put(sums + col, even + odd, min(<index>LANES, m.cols - col), add)
         return
-    for col in range(m.cols):
-        even = load_first(element(m, whole, col), m.rows - whole)
-        for row from 0 <= row < whole by LANES:
-            even += load(element(m, row, col))
-        sums[col] = sum_lanes(even) + (sums[col] if add else 0)
+    for col from 0 <= col < m.cols by LANES:
+        count = min(<index>LANES, m.cols - col)
+        if count <= THIN:
+            put(sums + col, sum_lines(element(m, 0, col), m, count, THIN), count, add)
+        else:
+            put(sums + col, sum_lines(element(m, 0, col), m, count, LANES), count, add)

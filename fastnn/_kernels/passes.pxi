@@ -10,7 +10,7 @@ from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, u
 from libc.stdlib cimport calloc, free
 from libc.string cimport memset
 
-from fastnn._kernels.machine cimport flush_subnormals, set_float_mode
+from fastnn._kernels.machine cimport atomic_add, flush_subnormals, set_float_mode
 from fastnn._kernels.pool cimport MAX_THREADS, Task, run_tasks
 
 import numpy as np
@@ -32,6 +32,8 @@ include "losses.pxi"
 include "rows.pxi"
 include "sparse.pxi"
 include "update.pxi"
+include "job.pxi"
+include "orientation.pxi"
 include "plan.pxi"
 include "arena.pxi"
 include "pacer.pxi"
@@ -168,7 +170,7 @@ cdef class Passes:
         cdef Pacer pacer = enter_kernels(INFINITY)
         try:
             with nogil:
-                add_batch(&job, Selection(NULL, 0, job.inputs.rows), &loss, total, &pacer)
+                sum_batch(&job, Selection(NULL, 0, job.inputs.rows), &loss, total, True, &pacer)
         finally:
             leave_kernels(&pacer)
         arena.release()
@@ -190,7 +192,7 @@ cdef class Passes:
         cdef bint going = True
         _held = self.start(&job, data.X, n_threads), state.velocity, state.variance
         attach_targets(&job, data)
-        job.seed, job.step = state.seed, state.n_steps
+        job.updates, job.seed, job.step = True, state.seed, state.n_steps
         if any(rule.dropout):
             dropout = np.array([*rule.dropout, 0], np.float64)
             job.dropout = &dropout[0]
@@ -215,7 +217,7 @@ cdef class Passes:
             d.update.variance = vector_data(state.variance, n_params)
         cdef Arena arena = plan_job(&job, TRAINING, d.batch_size, True)
         if not can_fuse(&d):
-            d.gradient = chunk_gradient(&job, job.n_chunks if job.n_chunks > 1 else 0)
+            d.gradient = job.gradients + (job.n_chunks - 1) * gradient_size(&self.model)
             memset(d.gradient, 0, n_params * sizeof(real))
 
         cdef Pacer pacer = enter_kernels(monotonic() + seconds)

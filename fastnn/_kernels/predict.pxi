@@ -12,7 +12,8 @@ cdef struct RowPass:
 
 cdef void row_task(void* context, index task, int thread) noexcept nogil:
     cdef const RowPass* p = <RowPass*>context
-    cdef Block b = new_block(p.job, part_of(p.rows, task * p.block_rows, p.block_rows), 0, thread)
+    cdef Block b
+    start_block(&b, p.job, part_of(p.rows, task * p.block_rows, p.block_rows), 0, thread)
     forward(&b)
     p.report(&b, p.results)
 
@@ -73,9 +74,9 @@ cdef void report_input_jacobian(const Block* b, void* array) noexcept nogil:
         seed_deltas(b, output)
         for layer in range(m.depth - 1, 0, -1):
             propagate(b, layer)
-        p = plain_product(
-            col_range(result, output * n_in, n_in), deltas_of(b, 1), transposed(weights_of(m, 0)),
-            False,
+        set_product(
+            &p, col_range(result, output * n_in, n_in),
+            deltas_of(b, 1), transposed(weights_of(m, 0)), STORE,
         )
         multiply(&p, pack_of(b, 0))
 

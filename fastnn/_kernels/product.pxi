@@ -17,8 +17,8 @@ cdef struct Product:  # c = finish(start + a @ b)
     const real* gate
 
 
-cdef inline Product plain_product(Matrix c, Matrix a, Matrix b, bint add) noexcept nogil:
-    return Product(c, a, b, FROM_ZERO, ADD_TO_C if add else STORE, NULL, NULL)
+cdef inline void set_product(Product* p, Matrix c, Matrix a, Matrix b, Finish finish) noexcept nogil:
+    p.c, p.a, p.b, p.start, p.finish, p.bias, p.gate = c, a, b, FROM_ZERO, finish, NULL, NULL
 
 
 cdef inline void run_along_memory(Product* p) noexcept nogil:
@@ -65,70 +65,79 @@ cdef void pack_panels(real* pack, Matrix b, index panel_cols) noexcept nogil:
         col += panel_cols
 
 
-cdef inline void multiply_all_rows(Tiles t, index rows, index width) noexcept nogil:
+cdef inline void multiply_panels(
+    Tiles* t, const Product* p, index first, index col, index across, index width
+) noexcept nogil:
     """Cover the rows with tiles of nearly equal height: a flat one would wait on its own sums."""
-    cdef index count = ceil_div(rows, MAX_HEIGHT)
+    cdef index rows = p.c.rows, count = ceil_div(rows, MAX_HEIGHT)
     cdef index height = MAX_HEIGHT if rows > MAX_HEIGHT * MAX_HEIGHT else ceil_div(rows, count)
-    cdef index lower = count * height - rows, done
-    t.down = count - lower
-    multiply_tiles(&t, height, width)
-    if lower:
-        done, t.down = t.down * height, lower
-        t.a += done * t.a_row_step
-        t.c += done * t.c_row_step
-        if t.gate:
-            t.gate += done * t.c_row_step
-        if t.start == FROM_ROW_BIAS:
-            t.bias += done
-        multiply_tiles(&t, height - 1, width)
+    cdef index lower = count * height - rows, row = 0
+    t.across, t.down = across, count - lower
+    while row < rows:
+        t.a, t.c = element(p.a, row, first), element(p.c, row, col)
+        t.gate = shifted(<real*>p.gate, row * p.c.row_step + col)
+        t.bias = shifted(<real*>p.bias, row if p.start == FROM_ROW_BIAS else col)
+        multiply_tiles(t, height, width)
+        row += t.down * height
+        t.down, height = lower, height - 1
 
 
-cdef inline void multiply_block(Product p, index width, bint packed, real* pack) noexcept nogil:
+cdef inline void multiply_block(
+    const Product* p, index first, index col, Matrix b, index width, bint packed, real* pack
+) noexcept nogil:
+    """Add in the part of p.b that starts at row `first` and column `col`."""
     cdef index panel_cols = width * LANES
-    cdef index whole = p.c.cols // panel_cols, rest = p.c.cols - whole * panel_cols
-    cdef Tiles t = Tiles(
-        down=0, across=whole, depth=p.b.rows,
-        a=p.a.data, a_row_step=p.a.row_step, a_depth_step=p.a.col_step,
-        b=p.b.data, b_depth_step=p.b.row_step, b_tile_step=panel_cols,
-        c=p.c.data, c_row_step=p.c.row_step, last_lanes=LANES, padded=not p.c.end,
-        start=p.start, finish=p.finish, bias=p.bias, gate=p.gate,
-    )
-    if packed or not readable_as_vectors(p.b):
-        pack_panels(pack, p.b, panel_cols)
-        t.b, t.b_depth_step, t.b_tile_step = pack, panel_cols, panel_cols * p.b.rows
-    if whole:
-        multiply_all_rows(t, p.c.rows, width)
+    cdef index whole = b.cols // panel_cols, rest = b.cols - whole * panel_cols
+    cdef Tiles t
+    t.depth, t.start, t.finish = b.rows, p.start, p.finish
+    if p.finish != ADD_TO_C:
+        t.start = FROM_C if first else p.start
+        t.finish = STORE if first + b.rows < p.b.rows else p.finish
+    t.a_row_step, t.a_depth_step, t.c_row_step = p.a.row_step, p.a.col_step, p.c.row_step
+    t.b, t.b_depth_step, t.b_tile_step = b.data, b.row_step, panel_cols
+    t.last_lanes, t.padded = LANES, not p.c.end
+    packed = packed or not readable_as_vectors(b)
+    if packed:
+        pack_panels(pack, b, panel_cols)
+        t.b, t.b_depth_step, t.b_tile_step = pack, panel_cols, panel_cols * b.rows
+    # A panel of one vector is bound by its loads, so it borrows one from its neighbour.
+    cdef bint borrow = whole and 0 < rest <= LANES and width > 2 and not packed
+    if whole > borrow:
+        multiply_panels(&t, p, first, col, whole - borrow, width)
+        t.b += (whole - borrow) * t.b_tile_step
+        col += (whole - borrow) * panel_cols
+    if borrow:
+        multiply_panels(&t, p, first, col, 1, width - 1)
+        t.b += panel_cols - LANES
+        col, rest = col + panel_cols - LANES, rest + LANES
     if rest:
-        keep_columns(&p, whole * panel_cols, rest)
-        t.b += whole * t.b_tile_step
-        t.across, t.last_lanes = 1, (rest - 1) % LANES + 1
-        t.c, t.bias, t.gate = p.c.data, p.bias, p.gate
-        multiply_all_rows(t, p.c.rows, ceil_div(rest, LANES))
+        t.last_lanes = (rest - 1) % LANES + 1
+        multiply_panels(&t, p, first, col, 1, ceil_div(rest, LANES))
 
 
-cdef void multiply(Product* whole, real* pack) noexcept nogil:
+cdef void multiply(Product* p, real* pack) noexcept nogil:
     """Compute a product. Each element sums in order of depth, however the work is cut."""
-    run_along_memory(whole)
-    cdef index rows = whole.c.rows, depth = whole.b.rows, width = MAX_WIDTH
+    run_along_memory(p)
+    cdef index rows = p.c.rows, depth = p.b.rows, width = MAX_WIDTH
     cdef index block_depth = BLOCK_DEPTH, block_cols, col = 0, first
-    cdef bint large = depth * whole.b.row_step > UNPACKED_SIZE
-    cdef Product p
+    cdef bint packed = depth * p.b.row_step > UNPACKED_SIZE
     while not fits_registers(min(rows, <index>MAX_HEIGHT), width):
         width -= 1
     block_cols = BLOCK_COLS if width != 3 else BLOCK_COLS // 4 * 3
-    if large and rows <= 3 * MAX_HEIGHT and whole.b.col_step == 1:
+    if packed and rows <= 3 * MAX_HEIGHT and p.b.col_step == 1:
         block_depth, block_cols = STREAM_DEPTH, block_cols * (BLOCK_DEPTH // STREAM_DEPTH)
-        large = False
+        packed = False
+    elif packed and (rows <= knob(0, 40) or (not p.b.end and p.b.row_step <= knob(1, 32) * LINE)):
+        packed = False  # too few tiles would use it, or it is compact and aligned already
+    if not packed and p.b.col_step == 1 and depth * round_up(p.c.cols, width * LANES) <= PACK_SIZE:
+        block_cols = p.c.cols
 
-    while col < whole.c.cols:
+    while col < p.c.cols:
         first = 0
         while first < depth:
-            p = whole[0]
-            keep_columns(&p, col, block_cols)
-            p.a, p.b = col_range(p.a, first, block_depth), row_range(p.b, first, block_depth)
-            if p.finish != ADD_TO_C:
-                p.start = FROM_C if first else p.start
-                p.finish = STORE if first + block_depth < depth else p.finish
-            multiply_block(p, width, large, pack)
+            multiply_block(
+                p, first, col, row_range(col_range(p.b, col, block_cols), first, block_depth),
+                width, packed, pack,
+            )
             first += block_depth
         col += block_cols

@@ -1,5 +1,8 @@
 # Reads rows of the user's arrays, in any dtype and layout, into scratch.
 
+cdef enum:
+    PIECE = 64
+
 cdef struct Table:
     const char* data  # NULL when absent
     index rows
@@ -82,25 +85,28 @@ cdef void convert_rows(
     cdef const number* source
     cdef real* line
     cdef index row, col
-    if target.col_step != 1 or col_step != 1:
-        for col in range(target.cols):
-            source, line = data + col * col_step, element(target, 0, col)
+    cdef bint are_reals = holds_reals(t)
+    if target.col_step == 1 and col_step == 1:
+        for row in range(rows.count):
+            source, line = data + selected(rows, row) * row_step, element(target, row, 0)
+            if are_reals:
+                move_line(line, <const real*>source, target.cols, True, False)
+            else:
+                for col in range(target.cols):
+                    line[col] = to_real(source[col])
+        return
+    for col in range(target.cols):
+        source, line = data + col * col_step, element(target, 0, col)
+        if target.row_step == 1 and row_step == 1 and not rows.order:
+            for row in range(rows.count):
+                line[row] = to_real(source[rows.first + row])
+        else:
             for row in range(rows.count):
                 line[row * target.row_step] = to_real(source[selected(rows, row) * row_step])
-        return
-    for row in range(rows.count):
-        source, line = data + selected(rows, row) * row_step, element(target, row, 0)
-        if holds_reals(t):
-            move_line(line, <const real*>source, target.cols, True, False)
-        else:
-            for col in range(target.cols):
-                line[col] = to_real(source[col])
 
 
-cdef void load_rows(Matrix target, const Table* t, Selection rows) noexcept nogil:
-    if holds_reals(t) and not rows.order:
-        copy_matrix(target, view_rows(t, rows))
-    elif t.kind == b"f":
+cdef void convert_table(Matrix target, const Table* t, Selection rows) noexcept nogil:
+    if t.kind == b"f":
         if t.itemsize == 8:
             convert_rows(target, <const double*>t.data, t, rows)
         elif t.itemsize == 4:
@@ -124,6 +130,37 @@ cdef void load_rows(Matrix target, const Table* t, Selection rows) noexcept nogi
         convert_rows(target, <const uint16_t*>t.data, t, rows)
     else:
         convert_rows(target, <const uint8_t*>t.data, t, rows)
+
+
+cdef inline Table column_range(const Table* t, index first, index count) noexcept nogil:
+    cdef Table part = t[0]
+    part.data, part.cols = t.data + first * t.col_stride, min(count, t.cols - first)
+    return part
+
+
+cdef void load_and_turn(Matrix target, const Table* t, Selection rows) noexcept nogil:
+    """For a table and a target that run different ways: convert a piece, then transpose it."""
+    cdef real buffer[PIECE * (PIECE + LINE)]
+    cdef Matrix piece, converted
+    cdef Table columns
+    cdef index row, col
+    for col from 0 <= col < target.cols by PIECE:
+        columns = column_range(t, col, PIECE)
+        for row from 0 <= row < target.rows by PIECE:
+            piece = row_range(col_range(target, col, PIECE), row, PIECE)
+            converted = scratch_matrix(buffer, piece.rows, piece.cols, target.col_step != 1)
+            convert_table(converted, &columns, part_of(rows, row, PIECE))
+            copy_matrix(piece, converted)
+
+
+cdef void load_rows(Matrix target, const Table* t, Selection rows) noexcept nogil:
+    cdef bint by_rows = t.col_stride == t.itemsize
+    if holds_reals(t) and not rows.order:
+        copy_matrix(target, view_rows(t, rows))
+    elif by_rows != (target.col_step == 1) and min(target.rows, target.cols) > THIN:
+        load_and_turn(target, t, rows)
+    else:
+        convert_table(target, t, rows)
 
 
 cdef inline void load_column(real* target, const Table* t, Selection rows) noexcept nogil:

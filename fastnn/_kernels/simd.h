@@ -47,6 +47,7 @@ typedef real loose_vec __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(
 typedef real_bits bits __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint32_t words __attribute__((vector_size(LANES * 4)));
 typedef int32_t signed_words __attribute__((vector_size(LANES * 4)));
+typedef double doubles __attribute__((vector_size(VECTOR_BYTES)));
 
 PRIMITIVE vec splat(real x) { return x - (vec){0}; }
 PRIMITIVE vec load(const real *from) { return *(const loose_vec *)from; }
@@ -55,6 +56,17 @@ PRIMITIVE real first_lane(vec v) { return v[0]; }
 PRIMITIVE bits to_bits(vec v) { return (bits)v; }
 PRIMITIVE vec from_bits(bits b) { return (vec)b; }
 PRIMITIVE vec from_words(words w) { return __builtin_convertvector((signed_words)w, vec); }
+PRIMITIVE doubles no_doubles(void) { return (doubles){0}; }
+PRIMITIVE doubles add_as_doubles(doubles sums, vec v) {
+    typedef double wide __attribute__((vector_size(LANES * 8)));
+    union { wide whole; doubles parts[64 / REAL_BITS]; } x = {__builtin_convertvector(v, wide)};
+    return sums + BY_PRECISION(x.parts[0] + x.parts[1], x.parts[0]);
+}
+PRIMITIVE double sum_doubles(doubles sums) {
+    double total = 0;
+    for (int lane = 0; lane < VECTOR_BYTES / 8; lane++) total += sums[lane];
+    return total;
+}
 PRIMITIVE words word_lanes(void) { words w; EACH_LANE w[lane] = lane; return w; }
 PRIMITIVE bits bit_lanes(void) { bits b; EACH_LANE b[lane] = lane; return b; }
 
@@ -83,12 +95,13 @@ PRIMITIVE vec square_root(vec v) {
 
 /* These touch only `count` elements, 1 to LANES. The other lanes load as zero. */
 PRIMITIVE vec load_first(const real *from, int count) {
-    if (count == LANES) return load(from);
+    if (__builtin_constant_p(count) && count == LANES) return load(from);
 #if defined(X86) && VECTOR_BYTES == 64
     return X86(maskz_loadu)((1u << count) - 1, from);
 #elif defined(X86) && VECTOR_BYTES == 32
     return X86(maskload)(from, (__m256i)first_lanes(count));
 #else
+    if (count == LANES) return load(from);
     vec v = {0};
     EACH_LANE if (lane < count) v[lane] = from[lane];
     return v;
@@ -106,6 +119,14 @@ PRIMITIVE void store_first(real *to, vec v, int count) {
 #endif
 }
 
+/* Copies or adds up to four elements, as one short vector where it can. */
+PRIMITIVE void put_few(real *to, const real *from, int count, int add) {
+    typedef real four __attribute__((vector_size(4 * sizeof(real)), aligned(sizeof(real))));
+    if (count == 4 && add) *(four *)to += *(const four *)from;
+    else if (count == 4) *(four *)to = *(const four *)from;
+    else for (int i = 0; i < count; i++) to[i] = add ? to[i] + from[i] : from[i];
+}
+
 /* Trades the odd groups of `size` lanes in `a` for the even ones in `b`: a step of a transpose. */
 PRIMITIVE void trade_lanes(vec *a, vec *b, int size) {
     vec low, high;
@@ -121,4 +142,12 @@ PRIMITIVE void trade_lanes(vec *a, vec *b, int size) {
     *b = high;
 }
 
-PRIMITIVE void prefetch(const void *address) { __builtin_prefetch(address, 0, 2); }
+/* Identities that the optimiser cannot see through. It would otherwise read a vector again for each
+   use, and work out all of a tile's addresses beforehand, only to keep them on the stack. */
+#define opaque(pointer) ({ __auto_type p_ = (pointer); __asm__ volatile("" : "+r"(p_)); p_; })
+PRIMITIVE vec in_register(vec v) {
+#ifdef X86
+    __asm__("" : "+v"(v));
+#endif
+    return v;
+}

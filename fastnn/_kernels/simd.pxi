@@ -7,6 +7,7 @@ cdef extern from "simd.h" nogil:
     ctypedef float vec
     ctypedef unsigned int bits  # a vec's bits, lane by lane
     ctypedef unsigned int words  # 32 bits for each lane of a vec
+    ctypedef double doubles  # running sums in double precision
     enum: LANES, REGISTERS, REAL_BITS, MANTISSA_BITS, VECTOR_BYTES
 
     vec splat(double x)
@@ -14,10 +15,14 @@ cdef extern from "simd.h" nogil:
     vec load_first(const real* source, index count)
     void store(real* target, vec v)
     void store_first(real* target, vec v, index count)
+    void put_few(real* target, const real* source, int count, bint add)
     real first_lane(vec v)
     bits to_bits(vec v)
     vec from_bits(bits b)
     vec from_words(words w)
+    doubles no_doubles()
+    doubles add_as_doubles(doubles sums, vec v)
+    double sum_doubles(doubles sums)
     words word_lanes()
     bits less(vec a, vec b)
     bits equal(vec a, vec b)
@@ -28,11 +33,19 @@ cdef extern from "simd.h" nogil:
     vec at_most(vec v, vec high)
     vec square_root(vec v)
     void trade_lanes(vec* a, vec* b, int size)
-    void prefetch(const void* address)
+    void* opaque(const void* pointer)
+    vec in_register(vec v)
+
+cdef index KNOBS[16]
+import os
+for _i in range(16): KNOBS[_i] = int(os.environ.get(f"K{_i}", -1))
+cdef inline index knob(int i, index default) noexcept nogil:
+    return default if KNOBS[i] < 0 else KNOBS[i]
 
 cdef enum:
     SINGLE = REAL_BITS == 32
     LINE = 64 * 8 // REAL_BITS  # elements in a cache line
+    KIB = 16 * LINE
 
 
 cdef inline index ceil_div(index count, index size) noexcept nogil:
@@ -43,6 +56,10 @@ cdef inline index round_up(index count, index size) noexcept nogil:
     return ceil_div(count, size) * size
 
 
+cdef inline real* advanced(const real* pointer, index step) noexcept nogil:
+    return <real*>opaque(pointer + step)
+
+
 cdef inline void transpose_step(vec* square, int size) noexcept nogil:
     cdef int i
     if size < LANES:
@@ -51,11 +68,30 @@ cdef inline void transpose_step(vec* square, int size) noexcept nogil:
                 trade_lanes(&square[i], &square[i + size], size)
 
 
-cdef inline void transpose(vec* square) noexcept nogil:
-    transpose_step(square, 1)
-    transpose_step(square, 2)
-    transpose_step(square, 4)
-    transpose_step(square, 8)
+cdef inline void transpose(vec* square, bint few_wanted) noexcept nogil:
+    """The steps commute. Their order lets the compiler drop those on unwanted or absent vectors."""
+    transpose_step(square, 8 if few_wanted else 1)
+    transpose_step(square, 4 if few_wanted else 2)
+    transpose_step(square, 2 if few_wanted else 4)
+    transpose_step(square, 1 if few_wanted else 8)
+
+
+cdef inline void sum_step(vec* square, int size) noexcept nogil:
+    cdef int i
+    if size < LANES:
+        for i in range(LANES):
+            if i % (2 * size) == 0:
+                trade_lanes(&square[i], &square[i + size], size)
+                square[i] += square[i + size]
+
+
+cdef inline vec sum_each(vec* square) noexcept nogil:
+    """The sums of LANES vectors, one in each lane."""
+    sum_step(square, 1)
+    sum_step(square, 2)
+    sum_step(square, 4)
+    sum_step(square, 8)
+    return square[0]
 
 
 cdef inline vec fold(vec v, int size, bint largest) noexcept nogil:

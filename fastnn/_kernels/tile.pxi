@@ -48,12 +48,12 @@ cdef inline bint fits_registers(index height, index width) noexcept nogil:
 cdef inline void start_tile(
     vec* acc, const Tiles* t, index row, index col, int height, int width
 ) noexcept nogil:
+    cdef const real* c
     cdef int i, j
     cdef vec bias
     if t.start == FROM_ZERO:
-        for i in range(height):
-            for j in range(width):
-                acc[i * width + j] = splat(0)
+        for i in range(height * width):
+            acc[i] = splat(0)
     elif t.start == FROM_COLUMN_BIAS:
         for j in range(width):
             bias = load_first(t.bias + col + j * LANES, t.last_lanes if j == width - 1 else LANES)
@@ -64,12 +64,13 @@ cdef inline void start_tile(
             for j in range(width):
                 acc[i * width + j] = splat(t.bias[row + i])
     else:
+        c = t.c + row * t.c_row_step + col
         for i in range(height):
             for j in range(width):
                 acc[i * width + j] = load_first(
-                    t.c + (row + i) * t.c_row_step + col + j * LANES,
-                    t.last_lanes if j == width - 1 else LANES,
+                    c + j * LANES, t.last_lanes if j == width - 1 else LANES
                 )
+            c = advanced(c, t.c_row_step)
 
 
 cdef inline vec gated(vec v, const real* gate, Finish finish) noexcept nogil:
@@ -81,17 +82,20 @@ cdef inline void finish_tile(
 ) noexcept nogil:
     cdef real* c = t.c + offset
     cdef const real* gate = t.gate + offset if finish == GATE or finish == SCALE else NULL
-    cdef index at, row_step = t.c_row_step
+    cdef index row_step = t.c_row_step
     cdef int i, j
     cdef vec v
     for i in range(height):
         for j in range(width):
-            v, at = acc[i * width + j], i * row_step + j * LANES
+            v = acc[i * width + j]
             if finish == RECTIFY:
                 v = at_least(v, splat(0))
             elif finish == GATE or finish == SCALE:
-                v = gated(v, gate + at, finish)
-            put(c + at, v, lanes if j == width - 1 else LANES, finish == ADD_TO_C)
+                v = gated(v, gate + j * LANES, finish)
+            put(c + j * LANES, v, lanes if j == width - 1 else LANES, finish == ADD_TO_C)
+        c = advanced(c, row_step)
+        if finish == GATE or finish == SCALE:
+            gate = advanced(gate, row_step)
 
 
 cdef inline void multiply_tile(
@@ -109,7 +113,7 @@ cdef inline void multiply_tile(
     start_tile(acc, t, row, col, height, width)
     while True:
         for j in range(width):
-            b_row[j] = load(b + j * LANES)
+            b_row[j] = in_register(load(b + j * LANES))
         for i in range(height):
             x = splat(a[i * t.a_row_step])
             for j in range(width):
@@ -120,6 +124,7 @@ cdef inline void multiply_tile(
         if left == 0:
             break
 
+    t = <const Tiles*>opaque(t)
     # Spelt out so that each finish compiles to straight code. Only gradients are unpadded.
     if t.finish == RECTIFY:
         finish_tile(acc, t, offset, RECTIFY, LANES, height, width)
@@ -138,7 +143,7 @@ cdef inline void multiply_grid(const Tiles* t, int height, int width) noexcept n
     if fits_registers(height, width):
         for down in range(t.down):
             for across in range(t.across):
-                multiply_tile(t, down, across, height, width)
+                multiply_tile(<const Tiles*>opaque(t), down, across, height, width)
 
 
 cdef inline void multiply_grid_of_height(const Tiles* t, int height, index width) noexcept nogil:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastnn.arrays import Array
-from fastnn.backends.activations import logistic, softplus
+from fastnn.backends.activations import logistic
 
 
 class Link(NamedTuple):
@@ -71,8 +71,7 @@ def poisson(z: Array, y: Array, _: Array) -> tuple[Array, Array]:
 
 
 def binary_cross_entropy(z: Array, y: Array, _: Array) -> tuple[Array, Array]:
-    value, probability = softplus(z)
-    return value - y * z, probability - y
+    return np.maximum(z, 0) - y * z + np.log1p(np.exp(-np.abs(z))), logistic(z) - y
 
 
 def cross_entropy(z: Array, y: Array, _: Array) -> tuple[Array, Array]:

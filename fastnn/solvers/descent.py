@@ -40,6 +40,4 @@ def rates_for(learning_rate: float | Schedule, first: int, count: int) -> Array:
 def raise_if_diverged(network: Network, loss: float) -> None:
     if not math.isfinite(loss):
         network.optimizer_state = None  # its moments may have overflowed
-        raise diverged(
-            "Lower the learning rate, scale the inputs and targets to about 1, or set clip_norm."
-        )
+        raise diverged("Lower the learning rate, or scale the inputs and targets to about 1.")

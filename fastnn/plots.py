@@ -1,0 +1,88 @@
+"""Plots, which need the `plot` extra. Each draws on `ax`, or on a new figure, and returns the axes."""
+
+import math
+from typing import Any
+
+import numpy as np
+from matplotlib import pyplot
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+
+from fastnn.arrays import TableLike
+from fastnn.export import network_of
+from fastnn.inputs import as_numbers
+from fastnn.training.result import Result
+
+GRID_POINTS = 400
+
+
+def _axes(ax: Axes | None) -> Axes:
+    return pyplot.subplots(layout="constrained")[1] if ax is None else ax
+
+
+def plot_decision_boundary(model: Any, X: TableLike, y: TableLike, ax: Axes | None = None) -> Axes:
+    """The predicted class over the plane, under the points, for a model of two inputs."""
+    network, X, y = network_of(model), as_numbers("X", X).astype(float), np.ravel(y)
+    if network.sizes[0] != 2 or X.shape != (len(y), 2):
+        raise ValueError(
+            f"a decision boundary needs 2 inputs and a label for each row, but the network has "
+            f"{network.sizes[0]}, X has shape {X.shape} and y has {len(y)} labels"
+        )
+    margin = 0.08 * np.ptp(X, axis=0) + 1e-9
+    across, up = np.linspace(X.min(0) - margin, X.max(0) + margin, GRID_POINTS).T
+    outputs = network.predict(np.dstack(np.meshgrid(across, up)).reshape(-1, 2))
+    predicted = outputs[:, 0] > 0.5 if outputs.shape[1] == 1 else outputs.argmax(axis=1)
+    classes = getattr(model, "classes_", np.arange(max(outputs.shape[1], 2)))
+    colours = [f"C{number}" for number in range(len(classes))]
+    ax = _axes(ax)
+    ax.imshow(
+        predicted.reshape(GRID_POINTS, GRID_POINTS),
+        ListedColormap(colours),
+        vmin=-0.5,
+        vmax=len(classes) - 0.5,
+        alpha=0.25,
+        aspect="auto",
+        origin="lower",
+        interpolation="nearest",
+        extent=(across[0], across[-1], up[0], up[-1]),
+    )
+    points = [ax.scatter(*X[y == label].T, s=14, c=c) for label, c in zip(classes, colours, strict=True)]
+    for text in ax.legend(points, map(str, classes), title="class").get_texts():
+        text.set_parse_math(False)  # a label with dollar signs is still text
+    return ax
+
+
+def plot_loss_curve(result: Result | Any, ax: Axes | None = None) -> Axes:
+    """The loss by iteration, from `train`'s result or from a fitted MLP estimator."""
+    if isinstance(result, Result):
+        curves = {"training": result.loss_curve, "validation": result.validation_curve}
+    else:
+        curves = {"training": result.loss_curve_}
+    ax = _axes(ax)
+    for name, curve in curves.items():
+        if curve:
+            ax.plot(np.arange(1, len(curve) + 1), curve, label=name)
+    losses = [loss for curve in curves.values() for loss in curve] or [0]
+    ax.set(xlabel="iteration", ylabel="loss", yscale="log" if 0 < 20 * min(losses) < max(losses) else "linear")
+    ax.legend()
+    return ax
+
+
+def plot_weights(
+    model: Any, shape: tuple[int, int] | None = None, order: Any = "C", ax: Axes | None = None
+) -> Axes:
+    """Each first-layer unit's weights as an image, square by default. MATLAB's need order="F"."""
+    weights = network_of(model).weights[0]
+    n_in, n_units = weights.shape
+    height, width = shape or (math.isqrt(n_in),) * 2
+    if height * width != n_in:
+        raise ValueError(f"{n_in} inputs are no {height} x {width} image: give its shape")
+    n_across = math.ceil(math.sqrt(n_units))
+    sheet = np.full((math.ceil(n_units / n_across), height + 1, n_across, width + 1), np.nan)
+    for unit, column in enumerate(weights.T):
+        image = column.reshape((height, width), order=order) / (np.abs(column).max() or 1)
+        sheet[unit // n_across, :-1, unit % n_across, :-1] = image
+    ax = _axes(ax)
+    ax.imshow(sheet.reshape(-1, n_across * (width + 1))[:-1, :-1], "gray", vmin=-1, vmax=1)
+    ax.set_axis_off()
+    return ax

@@ -1,0 +1,103 @@
+"""Dask arrays, on a real cluster of worker processes."""
+
+import os
+import signal
+
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+from problems import SOLVERS, assert_close, problem
+
+import fastnn
+from fastnn.cluster import ClusterObjective
+
+UNEVEN = (1, 0, 120, 37, 0, 142)
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
+        yield client
+
+
+def chunked(X, Y):
+    return da.from_array(X, (UNEVEN, 2)), da.from_array(Y, 70)
+
+
+def test_training_needs_a_client():
+    net, X, Y = problem([5, 2], 300)
+    with pytest.raises(ValueError, match="Client"):
+        fastnn.train(net, *chunked(X, Y))
+
+
+@pytest.mark.parametrize("loss", ["huber", "cross_entropy"])
+def test_the_objective_is_the_one_in_memory(client, loss):
+    net, X, Y = problem([5, 6, 3], 300, loss=loss)
+    weights = np.arange(300) % 3  # the first block weighs nothing
+    on_cluster = ClusterObjective(net, *chunked(X, Y), 0.7, da.from_array(weights, 11))
+    for pair in zip(on_cluster(net.params), net.loss_and_grad(X, Y, 0.7, weights), strict=True):
+        assert_close(*pair, 1e-12)
+
+
+def test_chunks_of_unknown_size_and_targets_in_memory(client):
+    net, X, Y = problem([5, 2], 300)
+    lazy, kept = chunked(X, Y)[0], X[:, 0] > 0
+    objective = ClusterObjective(net, lazy[lazy[:, 0] > 0], Y[kept])
+    assert_close(objective(net.params)[1], net.loss_and_grad(X[kept], Y[kept])[1], 1e-12)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_solvers_take_the_same_path(client, solver):
+    net, X, Y = problem([5, 6, 2], 300)
+    twin, options = net.copy(), {"l2": 0.5, "max_iter": 3, "metric": lambda Y, outputs: Y[7, 0] - outputs[7, 0]}
+    lazy = chunked(X, Y)
+    if solver in ("adam", "sgd"):  # batches do not span blocks
+        lazy, options = (lazy[0].rechunk(100), Y), options | {"batch_size": 50, "shuffle": False}
+    ours = fastnn.train(net, *lazy, solver, validation=lazy, **options)
+    expected = fastnn.train(twin, X, Y, solver, validation=(X, Y), **options)
+    # TNC differences gradients, which leaves it half the digits.
+    tolerance = 1e-5 if solver == "tnc" else 1e-10
+    assert_close(net.params, twin.params, tolerance)
+    assert_close(ours.validation_curve, expected.validation_curve, tolerance)
+    assert_close(ours.metric_curve, expected.metric_curve, tolerance)
+
+
+def test_shuffled_blocks_train(client):
+    net, X, _ = problem([5, 1], 300)
+    fastnn.train(net, *chunked(X, X[:, 0]), "sgd", batch_size=20, max_iter=15, seed=0)
+    assert net.params == pytest.approx([1, 0, 0, 0, 0, 0], abs=1e-3)
+
+
+def test_predictions_are_lazy_and_fixed_when_asked_for(client):
+    net, X, Y = problem([5, 6, 2], 300)
+    lazy, expected = net.predict(chunked(X, Y)[0]), net.predict(X)
+    net.params[:] = 0
+    assert isinstance(lazy, da.Array)
+    assert lazy.shape == (300, 2)
+    assert_close(lazy.compute(), expected, 1e-14)
+
+
+def test_bad_blocks_are_named(client):
+    net, X, Y = problem([5, 2], 300)
+    with pytest.raises(ValueError, match="300 rows"):
+        fastnn.train(net, *chunked(X, Y[1:]))
+    X[130, 4] = np.nan
+    with pytest.raises(ValueError, match="starts at row 121, X contains NaN in row 9"):
+        fastnn.train(net, *chunked(X, Y))
+
+
+def test_a_killed_worker_loses_nothing(client):
+    net, X, Y = problem([5, 6, 2], 300)
+    unbroken = net.copy()
+    fastnn.train(unbroken, *chunked(X, Y), "lbfgs", max_iter=8)
+
+    def kill(progress):
+        if progress.n_iter == 3:
+            holdings = client.has_what()
+            busiest = max(holdings, key=lambda worker: len(holdings[worker]))
+            os.kill(client.run(os.getpid)[busiest], signal.SIGKILL)
+
+    assert fastnn.train(net, *chunked(X, Y), "lbfgs", max_iter=8, callback=kill).n_iter == 8
+    np.testing.assert_array_equal(net.params, unbroken.params)
