@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from fastnn.arrays import TableLike
+from fastnn.arrays import Array, Rows, TableLike, dense
+from fastnn.inputs import as_rows
 from fastnn.network import Network
 from fastnn.objective import Objective
 from fastnn.options import check_count, check_number
@@ -31,18 +32,44 @@ def check_gradient(
         chosen = np.random.default_rng(seed).choice(count, n_samples, replace=False)
     analytic = net.loss_and_grad(X, Y, l2, sample_weight)[1][chosen]
 
-    probe = net.copy(np.float64)
-    objective, params = Objective(probe, X, Y, l2, sample_weight), probe.params
-
-    def slope(index: int) -> float:
-        centre = params[index]
-        params[index] = centre + step
-        above = objective.value(probe)
-        params[index] = centre - step
-        below = objective.value(probe)
-        params[index] = centre
-        return (above - below) / (2 * step)
-
-    numeric = np.array([slope(index) for index in chosen])
+    precise = net.copy(np.float64)
+    X, (n_in, n_units) = as_rows(X, net.sizes[0], precise.dtype), net.sizes[:2]
+    numeric = np.empty(len(chosen))
+    if n_in <= 2 * n_units or len(chosen) < 4 * n_in:
+        objective = Objective(precise, X, Y, l2, sample_weight)
+        numeric[:] = [_slope(objective, index, step) for index in chosen]
+    else:
+        for feature in np.unique(features := np.minimum(chosen // n_units, n_in - 1)):
+            objective = Objective(*_through_one_input(precise, X, feature), Y, l2, sample_weight)
+            # That input's weights are the last of its layer, and all else follows as before.
+            indices = chosen[features == feature] + (n_units - feature) * n_units
+            numeric[features == feature] = [_slope(objective, index, step) for index in indices]
     error = np.linalg.norm(numeric - analytic)
     return float(error and error / np.linalg.norm(numeric + analytic))
+
+
+def _slope(objective: Objective, index: int, step: float) -> float:
+    network = objective.network
+    params, centre = network.params, network.params[index]
+    params[index] = centre + step
+    above = objective.value(network)
+    params[index] = centre - step
+    below = objective.value(network)
+    params[index] = centre
+    return (above - below) / (2 * step)
+
+
+def _through_one_input(net: Network, X: Rows, feature: int) -> tuple[Network, Array]:
+    """A narrow network and inputs with the same outputs: the other inputs' sums, then this one."""
+    first, column, shape = net.weights[0], dense(X[:, [feature]]), net.architecture
+    others = Network.from_layers([first], [np.zeros(first.shape[1])])
+    others.weights[0][feature] = 0
+    narrow = Network.from_layers(
+        [np.vstack([np.eye(first.shape[1]), first[feature]]), *net.weights[1:]],
+        net.biases,
+        shape.activations,
+        shape.loss,
+        huber_delta=shape.huber_delta,
+        quantile=shape.quantiles,
+    )
+    return narrow, np.hstack([others.predict(X), column])

@@ -75,7 +75,7 @@ def test_the_same_model_as_scikit_learn(backend, task, options):
     ours, theirs, y = pair(task, warm_start=True, **options)
     if task == "binary" and options.get("early_stopping"):
         y = y == "red"  # older releases of theirs cannot stop early on text
-    for _ in range(2):
+    for _ in range(1 if ours.early_stopping else 2):  # warm, theirs loses its best weights
         np.testing.assert_allclose(flat(ours.fit(X, y)), flat(theirs.fit(X, y)), atol=1e-9)
     for name, expected in vars(theirs).items():
         if name.endswith("_") and name not in ("coefs_", "intercepts_"):
@@ -186,7 +186,7 @@ def test_feature_names_are_checked():
 
 @pytest.mark.parametrize("solver", ["adam", "lbfgs", "tnc"])
 def test_class_weights_shift_the_probabilities(solver):
-    y, options = np.array(["a"] * 90 + ["b"] * 10), {"learning_rate_init": 0.03, "tol": 1e-7}
+    y, options = np.array(["a"] * 90 + ["b"] * 10), {"learning_rate_init": 0.03, "n_iter_no_change": 200}
     for class_weight, expected in [(None, 0.1), ("balanced", 0.5), ({"b": 27}, 0.75)]:
         mlp = MLPClassifier((), solver=solver, class_weight=class_weight, random_state=0, **options)
         assert mlp.fit(np.ones((100, 1)), y).predict_proba([[1]])[0, 1] == pytest.approx(expected, abs=0.01)

@@ -33,5 +33,5 @@ def test_their_own_mlp_tests(tmp_path):
         """,
         cwd=tmp_path,
     )
-    assert set(re.findall(r"^(?:FAILED|ERROR) \S*::(\w+)", report, re.MULTILINE)) == set(EXEMPT), report
+    assert set(re.findall(r"^(?:FAILED|ERROR) \S*?::(\w+)", report, re.MULTILINE)) == set(EXEMPT), report
     assert int(re.search(r"(\d+) passed", report)[1]) > 40

@@ -54,7 +54,7 @@ def test_lbfgs_ends_where_scipys_does(whiten):
     objective = fastnn.Objective(net, X := X * np.arange(1, 7) + 3, Y, l2=1)
     options = {"ftol": 0, "gtol": 1e-9}
     theirs = scipy.optimize.minimize(objective, objective.x0, jac=True, method="L-BFGS-B", options=options)
-    ours = fastnn.train(net, X, Y, "lbfgs", l2=1, tol=0, gradient_tol=1e-7, whiten=whiten)
+    ours = fastnn.train(net, X, Y, "lbfgs", l2=1, tol=0, gradient_tol=1e-6, whiten=whiten)
     assert ours.status is fastnn.Status.FLAT
     assert ours.loss == pytest.approx(theirs.fun, rel=1e-10)
     assert ours.n_evals <= theirs.nfev

@@ -75,7 +75,7 @@ def test_a_callback_stops_training_with_the_weights_that_it_saw(solver):
 def test_a_full_batch_solver_reports_the_loss_of_the_returned_weights(dtype, solver, budget):
     net, X, Y = noisy(dtype)
     result = fastnn.train(net, X, Y, solver, l2=0.5, **budget)
-    assert result.loss == pytest.approx(net.loss_and_grad(X, Y, 0.5)[0], rel=4 * np.finfo(dtype).eps)
+    assert result.loss == pytest.approx(net.loss_and_grad(X, Y, 0.5)[0], rel=4 * np.finfo(dtype).eps.item())
     assert result.loss_curve[-1:] in ([], [result.loss])
 
 

@@ -52,10 +52,10 @@ cdef inline void dot_rows(const Product* p, index row, int height) noexcept nogi
         dot_tile(p, row, col, height, DOT_WIDTH)
     if rest == 1:
         dot_tile(p, row, whole, height, 1)
-    elif rest == 2 and DOT_WIDTH > 2:
+    elif rest == 2:
         dot_tile(p, row, whole, height, 2)
-    elif rest == 3 and DOT_WIDTH > 3:
-        dot_tile(p, row, whole, height, 3)
+    elif rest:
+        dot_tile(p, row, whole, height, DOT_WIDTH - 1)
 
 
 cdef void multiply_by_dots(const Product* p) noexcept nogil:

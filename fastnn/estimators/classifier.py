@@ -121,6 +121,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         self.out_activation_ = "softmax" if binarizer.y_type_ == "multiclass" else "logistic"
 
     def _check_continuation(self, y: Array, classes: TableLike, incremental: bool) -> None:
+        if "classes_" not in vars(self):  # its weights were set by hand
+            self._start_outputs(y, classes)
         declared = classes is None or np.array_equal(classes, self.classes_)
         if not declared and not np.array_equal(unique_labels(classes), self.classes_):
             raise ValueError(

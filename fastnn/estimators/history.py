@@ -20,8 +20,8 @@ class History:
     def __init__(self, mlp: Any, network: Network, n_rows: int, validates: bool) -> None:
         self._mlp, self._network, self._n_rows, self._validates = mlp, network, n_rows, validates
         self._stochastic = mlp.solver in STOCHASTIC_SOLVERS
-        score = mlp.best_validation_score_
-        best = (None if score is None else -score) if validates else mlp.best_loss_
+        score = mlp.best_validation_score_ if validates else None
+        best = mlp.best_loss_ if not validates else None if score is None else -score
         self._plateau = Plateau(math.inf if best is None else best, mlp._no_improvement_count)
         if validates:
             self._plateau.best_params = network.params.copy()

@@ -96,4 +96,5 @@ class MLPRegressor(RegressorMixin, BaseMLP):
     def _score(self, targets: Array, outputs: Array, weights: Array | None) -> float:
         if not np.isfinite(outputs).all():
             return -math.inf
-        return float(r2_score(targets, outputs, sample_weight=weights))
+        with np.errstate(over="ignore"):
+            return float(r2_score(targets, outputs, sample_weight=weights))

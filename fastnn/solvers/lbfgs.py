@@ -11,10 +11,10 @@ import numpy as np
 from fastnn.arrays import Array, require_memory
 from fastnn.blas import one_blas_thread
 from fastnn.objective import BaseObjective
-from fastnn.options import check_count, check_flag, check_number
+from fastnn.options import check_count, check_flag
 from fastnn.solvers.line_search import Point, inner, search_line
 from fastnn.solvers.protocol import Monitor, Status, Stop
-from fastnn.solvers.start import first_evaluation, stop_if_flat
+from fastnn.solvers.start import Flatness, first_evaluation
 from fastnn.solvers.whitening import Whitening
 
 
@@ -33,8 +33,8 @@ class InverseHessian:
         self.scale, self.count = 1.0, 0
 
     def forget(self) -> None:
-        self.r_inverse[:] = self.scale = self.count = 0
-        self.scale = 1.0
+        self.r_inverse[:] = 0
+        self.scale, self.count = 1.0, 0
 
     def _used(self) -> Array:
         return self.pairs[: self.count].reshape(-1, self.pairs.shape[2])
@@ -74,14 +74,14 @@ def lbfgs(
     whiten: bool = True,
     gradient_tol: float = 0.0,
 ) -> None:
-    gradient_tol, whiten = check_number("gradient_tol", gradient_tol), check_flag("whiten", whiten)
+    flatness, whiten = Flatness(gradient_tol), check_flag("whiten", whiten)
     hessian = InverseHessian(check_count("history", history), objective.network.params)
     point = previous = Point(*first_evaluation(objective, monitor))
     with one_blas_thread, np.errstate(all="ignore"):
         precondition = Whitening(objective, whiten)
     m_gradient = np.zeros_like(point.gradient)
     while True:
-        stop_if_flat(point.gradient, gradient_tol)
+        flatness.observe(point.gradient)
         with one_blas_thread, np.errstate(all="ignore"):
             m_previous, m_gradient = m_gradient, precondition(point.gradient)
             hessian.add(

@@ -4,16 +4,15 @@ import numpy as np
 
 from fastnn.blas import one_blas_thread
 from fastnn.objective import BaseObjective
-from fastnn.options import check_number
 from fastnn.solvers.protocol import Monitor, Status, Stop
-from fastnn.solvers.start import first_evaluation, stop_if_flat
+from fastnn.solvers.start import Flatness, first_evaluation
 
 MAX_PARAMETERS = 3000
 FIRST_DAMPING, LEAST_DAMPING, MOST_DAMPING = 1e-2, 1e-14, 1e14  # of the largest curvature
 
 
 def lm(objective: BaseObjective, monitor: Monitor, *, gradient_tol: float = 0.0) -> None:
-    network, gradient_tol = objective.network, check_number("gradient_tol", gradient_tol)
+    network, flatness = objective.network, Flatness(gradient_tol)
     if network.loss != "squared_error":
         raise ValueError(f"lm needs the squared_error loss, not {network.loss}: use solver='lbfgs'")
     if len(network.params) > MAX_PARAMETERS:
@@ -24,7 +23,7 @@ def lm(objective: BaseObjective, monitor: Monitor, *, gradient_tol: float = 0.0)
     params, loss, gradient = first_evaluation(objective, monitor)
     damping = None
     while True:
-        stop_if_flat(gradient, gradient_tol)
+        flatness.observe(gradient)
         with one_blas_thread, np.errstate(all="ignore"):
             curvature = objective.gauss_newton(objective.at(params))
         diagonal = curvature.diagonal().copy()

@@ -6,7 +6,10 @@ import numpy as np
 
 from fastnn.arrays import Array
 from fastnn.objective import BaseObjective
+from fastnn.options import check_number
 from fastnn.solvers.protocol import Monitor, Status, Stop, diverged
+
+FLAT_ITERATIONS = 5
 
 
 def first_evaluation(objective: BaseObjective, monitor: Monitor) -> tuple[Array, float, Array]:
@@ -20,6 +23,14 @@ def first_evaluation(objective: BaseObjective, monitor: Monitor) -> tuple[Array,
     return params, loss, gradient
 
 
-def stop_if_flat(gradient: Array, gradient_tol: float) -> None:
-    if gradient_tol and np.abs(gradient).max() <= gradient_tol:
-        raise Stop(Status.FLAT)
+class Flatness:
+    """Stops a solver whose gradient stays small. One small gradient may only be a plateau."""
+
+    def __init__(self, gradient_tol: float) -> None:
+        self._tolerance, self._count = check_number("gradient_tol", gradient_tol), 0
+
+    def observe(self, gradient: Array) -> None:
+        flat = self._tolerance and np.abs(gradient).max() <= self._tolerance
+        self._count = self._count + 1 if flat else 0
+        if self._count >= FLAT_ITERATIONS:
+            raise Stop(Status.FLAT)

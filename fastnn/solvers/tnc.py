@@ -6,16 +6,15 @@ import numpy as np
 
 from fastnn.arrays import Array
 from fastnn.objective import BaseObjective
-from fastnn.options import check_number
 from fastnn.solvers.protocol import Monitor, Status, Stop
-from fastnn.solvers.start import first_evaluation, stop_if_flat
+from fastnn.solvers.start import Flatness, first_evaluation
 
 
 class _Search:
     """Remembers the best point, since TNC can end on a worse one and its callback gets no loss."""
 
-    def __init__(self, objective: BaseObjective, monitor: Monitor, gradient_tol: float) -> None:
-        self.objective, self.monitor, self.gradient_tol = objective, monitor, gradient_tol
+    def __init__(self, objective: BaseObjective, monitor: Monitor, flatness: Flatness) -> None:
+        self.objective, self.monitor, self.flatness = objective, monitor, flatness
         _, self.loss, self.gradient = first_evaluation(objective, monitor)
         self.params, self.reported_loss = objective.x0, self.loss
         self.at_start = True
@@ -41,7 +40,7 @@ class _Search:
     def end_iteration(self, _params: Array | None = None) -> None:
         self.reported_loss = self.loss
         self.monitor.report([self.loss])
-        stop_if_flat(self.gradient, self.gradient_tol)
+        self.flatness.observe(self.gradient)
 
     def end_short_iteration(self) -> None:
         if self.loss < self.reported_loss:
@@ -51,7 +50,7 @@ class _Search:
 def tnc(objective: BaseObjective, monitor: Monitor, *, gradient_tol: float = 0.0) -> None:
     from scipy.optimize import minimize
 
-    search = _Search(objective, monitor, check_number("gradient_tol", gradient_tol))
+    search = _Search(objective, monitor, Flatness(gradient_tol))
     # The monitor decides when to stop. `accuracy` is the step of the differences that stand in for
     # the Hessian; its default is below what float32 resolves.
     options = {"maxfun": 2**31 - 1, "ftol": 0, "xtol": 0, "gtol": 0}

@@ -52,9 +52,8 @@ def _inverse_moments(objective: BaseObjective) -> Array | None:
     covariance += np.eye(n_in, dtype=dtype) * (
         damping + objective.l2 / objective.total_weight / CURVATURE
     )
-    centring = np.vstack([np.eye(n_in, dtype=dtype), -mean])
     inverse = np.linalg.inv(covariance)
     inverse = np.vstack([inverse, -mean @ inverse])
-    inverse = np.column_stack([inverse, inverse @ centring[-1]])
+    inverse = np.column_stack([inverse, inverse @ -mean])
     inverse[-1, -1] += 1
     return inverse if np.isfinite(inverse).all() else None
