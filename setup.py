@@ -23,7 +23,8 @@ FLAGS = [
     "-DNPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION",
 ]
 INSTRUCTION_SETS = {"baseline": []}
-if sysconfig.get_platform().endswith(("x86_64", "amd64")):
+# macOS names the target of a cross build in ARCHFLAGS.
+if (os.environ.get("ARCHFLAGS") or sysconfig.get_platform()).endswith(("x86_64", "amd64")):
     INSTRUCTION_SETS["avx2"] = ["-mavx2", "-mfma"]
     INSTRUCTION_SETS["avx512"] = ["-mfma", *(f"-mavx512{part}" for part in ("f", "dq", "vl", "bw"))]
 

@@ -52,6 +52,15 @@ def own_process(n_cores, **environment):
         yield lambda function, *args: pool.submit(function, *args).result()
 
 
+def best_of_cores(function, *args):
+    """The lesser result of a call on one core and one on all, each in its own process."""
+    results = []
+    for n_cores in {1, len(CORES)}:
+        with own_process(n_cores) as call:
+            results.append(call(function, *args))
+    return min(results)
+
+
 def _seconds_per_step(contender, workload):
     run = importlib.import_module(f"benches.contenders.{MODULES[contender]}").prepare(workload)
     return seconds_per_call(run) / workload.steps if run else None

@@ -1,0 +1,104 @@
+"""How time and memory behave: with more rows, late in training, and on a busy machine."""
+
+import re
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+import fastnn
+from benches.contenders import ours
+from benches.harness import CORES, own_process, publish, seconds_per_call, table, timed
+from benches.workloads import WORKLOADS
+
+
+def kilobytes(field):
+    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def scratch_megabytes(task):
+    net, X = fastnn.Network([50, 1000, 1], seed=0), np.ones((200_000, 50), "uint8")
+    fastnn.get_config()
+    Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
+    before = kilobytes("VmRSS")
+    net.predict(X) if task == "predict" else fastnn.train(net, X, X[:, 0], max_iter=1)
+    return (kilobytes("VmHWM") - before) / 1000
+
+
+def ten_times_the_rows():
+    net, X = fastnn.Network([50, 1000, 1], seed=0), np.ones((200_000, 50), "float32")
+    return seconds_per_call(lambda: net.predict(X)) / seconds_per_call(lambda: net.predict(X[:20_000]))
+
+
+def late_epochs():
+    """Half the inputs go to zero, so their weights' moments decay through the subnormals."""
+    net, X = fastnn.Network([100, 100, 1], seed=0), np.random.default_rng(0).random((3200, 100))
+
+    def epochs(count):
+        options = {"batch_size": 32, "max_iter": count, "resume": True}
+        return fastnn.train(net, X, X[:, 0], **options).seconds / count
+
+    early = min(epochs(20) for _ in range(3))
+    X[:, 50:] = 0
+    epochs(1200)
+    return min(epochs(20) for _ in range(3)) / early
+
+
+def mean_seconds(workload):
+    run, count, deadline = ours.prepare(workload), 0, time.perf_counter() + 2
+    while time.perf_counter() < deadline:
+        run()
+        count += 1
+    return (2 + time.perf_counter() - deadline) / count
+
+
+def busy_over_quiet(workloads):
+    with own_process(1) as call:
+        quiet = [call(mean_seconds, w) for w in workloads]
+    hogs = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in CORES]
+    try:
+        with own_process(len(CORES)) as call:
+            return max(call(mean_seconds, w) / s for w, s in zip(workloads, quiet, strict=True))
+    finally:
+        for hog in hogs:
+            hog.kill()
+
+
+def seconds_after_ctrl_c(solver):
+    net = fastnn.Network([20, 136, 1] if solver == "lm" else [20, 2000, 2000, 1], seed=0)
+    X = np.random.default_rng(0).random((5000, 20), "float32")
+    threading.Timer(1.5, signal.raise_signal, [signal.SIGINT]).start()
+
+    def train():
+        with suppress(KeyboardInterrupt):
+            fastnn.train(net, X, X[:, 0], solver, max_iter=10**6, tol=0, **options)
+
+    options = {"learning_rate": 1e-4} if solver in ("gd", "sgd") else {}
+    return timed(train)[0] - 1.5
+
+
+def main():
+    rows = []
+    for task in ("predict", "train"):
+        with own_process(len(CORES)) as call:
+            megabytes = call(scratch_megabytes, task)
+        rows.append([f"Memory to {task} on 200,000 rows, 1,000 hidden units", f"{megabytes:.1f} MB"])
+    threaded = [replace(w, epochs=min(w.epochs, 2)) for w in WORKLOADS if w.name in ("table", "digits32", "images")]
+    slowest = max(map(seconds_after_ctrl_c, fastnn.solvers.SOLVERS))
+    rows += [
+        ["Time for ten times the rows", f"{ten_times_the_rows():.1f}x"],
+        ["A late epoch over an early one, half the inputs gone to zero", f"{late_epochs():.2f}x"],
+        ["Every core busy, over one quiet core (worst of 3)", f"{busy_over_quiet(threaded):.1f}x"],
+        ["From Ctrl-C to `KeyboardInterrupt` (slowest solver)", f"{slowest:.2f} s"],
+    ]
+    publish("scaling", table(["", "Measured"], rows))
+
+
+if __name__ == "__main__":
+    main()

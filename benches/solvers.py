@@ -1,0 +1,136 @@
+"""Time to a trained model: the full-batch solvers against SciPy's, and the default solver."""
+
+import statistics
+import warnings
+from contextlib import suppress
+
+import numpy as np
+from scipy.optimize import minimize
+from sklearn.datasets import make_friedman1
+from sklearn.model_selection import train_test_split
+from sklearn.neural_network import MLPRegressor
+from sklearn.preprocessing import scale
+
+import fastnn
+from benches.contenders import plain_numpy
+from benches.harness import best_of_cores, figure, publish, table, timed
+from benches.tables import TABLES, data_folder, load_scaled
+
+SEEDS = range(5)
+SIGMOIDS = "sigmoid", "binary_cross_entropy"
+SCRIPT_EVALUATIONS = 300  # what the script needs on the digits sets the goal on other data
+
+
+class Reached(Exception):
+    pass
+
+
+def classification_problem(name):
+    if name == "digits":
+        X, y, _ = fastnn.load_mat(data_folder() / "digits" / "ex4data1_approx.mat")
+    else:
+        X, y, _ = load_scaled(name)
+    return np.ascontiguousarray(X), (y[:, None] == np.unique(y)).astype(float)
+
+
+def start(X, Y, seed, dtype):
+    sizes = [X.shape[1], 25, Y.shape[1]]
+    return fastnn.Network(sizes, *SIGMOIDS, dtype=dtype, init_scale=0.12, seed=seed)
+
+
+def script(X, Y, seed, goal, max_evals):
+    """A plain numpy objective under SciPy's TNC. Returns the lowest cost seen."""
+    net, costs = start(X, Y, seed, "float64"), []
+
+    def objective(params):
+        layers = list(zip(*net.architecture.split(params), strict=True))
+        values = plain_numpy.forward(layers, X, *SIGMOIDS)
+        penalty = sum(np.sum(weights**2) for weights, _ in layers) / (2 * len(X))
+        costs.append(plain_numpy.binary_cross_entropy(values[-1], Y) + penalty)
+        if costs[-1] <= goal:
+            raise Reached
+        slopes = zip(plain_numpy.backward(layers, values, Y, *SIGMOIDS), layers, strict=True)
+        parts = [np.append(dw + weights / len(X), db) for (dw, db), (weights, _) in slopes]
+        return costs[-1], np.concatenate(parts)
+
+    with suppress(Reached), np.errstate(all="ignore"):
+        minimize(objective, net.params, jac=True, method="TNC", options={"maxfun": max_evals})
+    return min(costs)
+
+
+def seconds_to_goal(name, goal, solver, dtype):
+    X, Y = (array.astype(dtype) for array in classification_problem(name))
+
+    def lowest_cost(seed):
+        if solver == "script":
+            return script(X, Y, seed, goal, 3000)
+        options = {"l2": 1, "max_evals": 3000, "callback": lambda progress: progress.loss <= goal}
+        return fastnn.train(start(X, Y, seed, dtype), X, Y, solver, **options).loss
+
+    runs = [timed(lowest_cost, seed) for seed in SEEDS]
+    return statistics.median(seconds if cost <= goal else np.inf for seconds, cost in runs)
+
+
+def full_batch():
+    rows = []
+    for name in ("digits", "pendigits", "spambase", "magic"):
+        goal = 0.32
+        if name != "digits":
+            data = classification_problem(name)
+            goal = max(script(*data, seed, 0, SCRIPT_EVALUATIONS) for seed in SEEDS[:3])
+        contenders = [("script", "float64"), ("tnc", "float64"), ("lbfgs", "float32")]
+        theirs, *ours = (best_of_cores(seconds_to_goal, name, goal, *each) for each in contenders)
+        gains = [f"{figure(seconds)} s ({theirs / seconds:.1f}x)" for seconds in ours]
+        rows.append([name, f"{goal:.3f}", f"{figure(theirs)} s", *gains])
+    header = ["Data", "Cost", "numpy under SciPy's TNC", "`tnc`, float64", "`lbfgs`, float32"]
+    publish("full-batch", table(header, rows))
+
+
+def friedman_with_lm(X, y):
+    def fit(seed):
+        net = fastnn.Network([5, 20, 1], "tanh", dtype="float64", seed=seed)
+        result = fastnn.train(net, X, y, "lm", max_iter=5000, callback=lambda p: p.loss <= 5e-7)
+        return result.seconds, result.n_iter, 2 * result.loss
+
+    return sorted(map(fit, SEEDS))[len(SEEDS) // 2]
+
+
+def friedman_with_scikit_learn(X, y):
+    warnings.simplefilter("ignore")
+    options = {"solver": "lbfgs", "alpha": 0, "tol": 0, "max_iter": 10**5, "max_fun": 10**5}
+    mlp = MLPRegressor(hidden_layer_sizes=20, activation="tanh", random_state=0, **options)
+    return timed(mlp.fit, X, y)[0], mlp.n_iter_, np.mean((mlp.predict(X) - y) ** 2)
+
+
+def friedman():
+    data, rows = [scale(part) for part in make_friedman1(2000, 5, random_state=0)], []
+    for name, fit in {"`lm`": friedman_with_lm, "scikit-learn's `lbfgs`": friedman_with_scikit_learn}.items():
+        seconds, n_iter, error = best_of_cores(fit, *data)
+        rows.append([name, figure(seconds), f"{n_iter:,}", f"{error:.1e}"])
+    publish("friedman", table(["Solver", "Seconds", "Iterations", "Mean squared error"], rows))
+
+
+def defaults():
+    """Each solver with nothing set, on every table: its test error and time over the best's."""
+    solvers, results = ["adam", "sgd", "gd", "lbfgs", "tnc"], []
+    for name in TABLES:
+        X, y, classifies = load_scaled(name)
+        y = np.unique(y, return_inverse=True)[1] if classifies else y
+        X, X_test, y, y_test = train_test_split(X.astype("float32"), y, test_size=0.3, random_state=0)
+        head = (y.max() + 1, "cross_entropy") if classifies else (1, "squared_error")
+        row = []
+        for solver in solvers:
+            net = fastnn.Network([X.shape[1], 100, head[0]], "relu", head[1], seed=0)
+            seconds, outputs = fastnn.train(net, X, y, solver, seed=0).seconds, net.predict(X_test)
+            error = np.mean(outputs.argmax(1) != y_test) if classifies else np.std(outputs[:, 0] - y_test)
+            row.append([error, seconds])
+        results.append(np.array(row) / np.min(row, axis=0))
+    means, worst = np.exp(np.log(results).mean(axis=0)), np.max(results, axis=0)
+    rows = [[f"`{s}`", *(f"{x:.2f}" for x in (m[0], w[0], m[1]))] for s, m, w in zip(solvers, means, worst, strict=True)]
+    publish("defaults", table(["Solver", "Test error", "On its worst table", "Time"], rows), "solvers.md")
+
+
+if __name__ == "__main__":
+    full_batch()
+    friedman()
+    defaults()
