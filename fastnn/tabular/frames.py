@@ -5,6 +5,7 @@ import datetime
 import math
 import re
 from collections import Counter
+from collections.abc import Callable
 from decimal import Decimal
 from numbers import Real
 from typing import Any, NamedTuple
@@ -22,27 +23,31 @@ EPOCH = datetime.datetime(1970, 1, 1)
 
 
 class RawColumn(NamedTuple):
-    name: Any
+    name: str
     values: Array
     categorical: bool  # by its dtype
 
 
-def read_columns(X: TableLike) -> list[RawColumn]:
+def read_columns(X: TableLike, names: list[str] | None = None) -> list[RawColumn]:
+    """All of X's columns, or of a frame's those with these names, in their order."""
     if is_sparse(X):
         raise TypeError("sparse input is not supported: use MLPClassifier or MLPRegressor for it")
     if not hasattr(X, "columns"):
         if isinstance(X, (list, tuple)):  # numpy would turn numbers beside text into text
             X = np.array(X, object)
         X = check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
-        return [RawColumn(number, values, False) for number, values in enumerate(X.T)]
-    if repeated := [name for name, count in Counter(X.columns).items() if count > 1]:
+        return [RawColumn(str(number), values, False) for number, values in enumerate(X.T)]
+    if repeated := [name for name, count in Counter(map(str, X.columns)).items() if count > 1]:
         raise ValueError(f"column names must be unique, but these repeat: {repeated}")
     if 0 in X.shape:
         raise ValueError(f"X is empty: it has shape {X.shape}")
-    return [_from_series(name, X[name]) for name in X.columns]
+    keys = {str(key): key for key in X.columns}
+    if missing := [name for name in names or () if name not in keys]:
+        raise ValueError(f"X lacks columns that the model was fitted on: {missing}")
+    return [_from_series(name, X[keys[name]]) for name in names or keys]
 
 
-def _from_series(name: Any, series: Any) -> RawColumn:
+def _from_series(name: str, series: Any) -> RawColumn:
     kind = str(series.dtype).lower()
     values = series.to_numpy()
     if values.dtype.kind == "c" or values.ndim != 1:
@@ -68,16 +73,16 @@ def distinct(values: Array) -> tuple[list[Any], Array]:
 def is_missing(value: Any) -> bool:
     if isinstance(value, str):
         return not value.strip()
-    return value is None or (value == value) is not True and (value == value) is not np.True_
+    same = value == value  # pandas' NA makes this neither true nor false
+    return value is None or not (same is True or same is np.True_)
 
 
 def as_label(value: Any) -> str:
     """A category's name. It is the same for 1 and 1.0, as a gap turns integers into floats."""
     if is_missing(value):
         return ""
-    if isinstance(value, (Real, np.bool_)) and not isinstance(value, int) and value % 1 == 0:
-        return str(int(value))
-    return str(int(value)) if isinstance(value, bool) else str(value)
+    whole = isinstance(value, (Real, np.bool_)) and math.isfinite(value) and value == int(value)
+    return str(int(value) if whole else value)
 
 
 def _number(value: Any) -> float:
@@ -105,34 +110,37 @@ def _seconds(value: Any) -> float:
     return math.nan
 
 
-def as_floats(values: Array, times: bool) -> tuple[Array, float]:
-    """Numbers, or seconds, with NaN for the rest; and the share of the values present that parse."""
-    if values.dtype.kind in ("M" if times else "m"):
+def as_floats(values: Array, times: bool) -> tuple[Array, Any]:
+    """Numbers, or seconds, with NaN for the rest; and a value that is neither that nor a gap."""
+    if values.dtype.kind == ("M" if times else "m"):
         zero = np.datetime64(0, "s") if times else np.timedelta64(0, "s")
-        return (values - zero) / np.timedelta64(1, "s"), 1.0
+        return (values - zero) / np.timedelta64(1, "s"), None
     if values.dtype.kind in "biuf" and not times:
-        return values.astype(np.float64), 1.0
+        return values.astype(np.float64), None
     found, places = distinct(values)
-    missing = np.array([is_missing(value) for value in found])
     parse = _seconds if times else _number
-    floats = np.array([math.nan if gap else parse(x) for x, gap in zip(found, missing, strict=True)])
-    share = float(np.mean(~np.isnan(floats[~missing]))) if not missing.all() else 1.0
-    return floats[places], share
+    floats = np.array([math.nan if is_missing(value) else parse(value) for value in found])
+    unread = (found[i] for i in np.flatnonzero(np.isnan(floats)) if not is_missing(found[i]))
+    return floats[places], next(unread, None)
 
 
 def kind_of(column: RawColumn) -> str:
-    """Whether a column holds a "number", a "time" or a "category"."""
+    """A "number", a number as "text" among words for gaps, a "time" or a "category"."""
     values = column.values
     if column.categorical:
         return "category"
     if values.dtype.kind in "biufmM":
         return "time" if values.dtype.kind == "M" else "number"
-    spread = values[:: max(len(values) // 500, 1)]
-    found = [value for value in distinct(spread)[0] if not is_missing(value)]
-    found = found or [value for value in distinct(values)[0] if not is_missing(value)]
-    for kind, parse in {"time": _seconds, "number": _number}.items():
-        parsed = [value for value in found if not math.isnan(parse(value))]
-        are_codes = kind == "number" and len(found) <= FEW_CODES and str in map(type, found)
-        if len(parsed) > MOSTLY * len(found) and not are_codes:
-            return kind
-    return "category"
+    found = [value for value in distinct(values)[0] if not is_missing(value)]
+    sample = found[:: max(len(found) // 500, 1)]
+
+    def mostly(parse: Callable[[Any], float]) -> bool:
+        return sum(not math.isnan(parse(value)) for value in sample) > MOSTLY * len(sample)
+
+    if mostly(_seconds):
+        return "time"
+    if not mostly(_number):
+        return "category"
+    if not any(isinstance(value, str) for value in found):
+        return "number"
+    return "text" if len(found) > FEW_CODES else "category"

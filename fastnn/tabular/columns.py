@@ -1,0 +1,142 @@
+"""How one column becomes inputs. A fitted column holds plain arrays, and is saved as it is."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from fastnn.arrays import Array
+from fastnn.tabular.cuts import find_cuts
+from fastnn.tabular.frames import RawColumn, as_floats, as_label, distinct
+
+# The sizes of the three kinds of input, which set how fast each is learnt. Saved models rely on them.
+VALUE_SCALE, RAMP_SCALE, FLAG_SCALE = 3.0, 2.0, 0.8
+CLIP = 3.0  # interquartile ranges, which a scaled value approaches but never reaches
+HUGE = 1e150  # stands in for anything larger, so that differences and squares stay finite
+DAY = 86400.0
+PERIODS = {"year": 365.2425 * DAY, "week": 7 * DAY, "day": DAY}
+
+MIN_COUNT = 3  # of a category that gets an input of its own
+MANY_CATEGORIES = 32  # from which the target's mean in each is an input too
+PRIOR_ROWS = 10  # that pull such a mean towards the overall one
+
+
+def read_numbers(column: RawColumn, reading: str) -> Array:
+    """`reading` is "number", "text" (numbers among words for gaps), "time", or a period's name."""
+    times = reading not in ("number", "text")
+    values, unread = as_floats(column.values, times)
+    if unread is not None and reading == "number":
+        raise ValueError(f"column {column.name!r} held numbers in training, but now has {unread!r}")
+    if unread is not None and times and np.isnan(values).all():
+        raise ValueError(f"column {column.name!r} held dates in training, but now has {unread!r}")
+    return values % PERIODS[reading] if reading in PERIODS else np.clip(values, -HUGE, HUGE)
+
+
+@dataclass
+class NumberColumn:
+    """A robustly scaled value, a flag for gaps, and a ramp from 0 to 1 between each two knots."""
+
+    position: int
+    reading: str
+    median: float
+    spread: float
+    flags_gaps: bool
+    knots: Array
+
+    @classmethod
+    def fit(
+        cls, position: int, reading: str, x: Array, targets: Array, n_quantiles: int, n_cuts: int
+    ) -> Self | None:
+        present = ~np.isnan(x)
+        values = np.sort(x := x[present])
+        if not len(values) or (values[0] == values[-1] and present.all()):
+            return None
+
+        def quantiles(count: int) -> Array:
+            return values[np.linspace(0, len(values) - 1, count + 1).round().astype(int)]
+
+        low, lower, median, upper, high = quantiles(4).tolist()
+        cuts = find_cuts(x, targets[present], n_cuts) if n_cuts else []
+        knots = np.unique([*quantiles(n_quantiles), *cuts])
+        spread = upper - lower or (high - low) / 2 or 1.0
+        return cls(position, reading, median, spread, not present.all(), knots[: len(knots) * (len(knots) > 2)])
+
+    @property
+    def width(self) -> int:
+        return 1 + self.flags_gaps + len(self.knots[1:])
+
+    def read(self, column: RawColumn) -> Array:
+        return read_numbers(column, self.reading)
+
+    def encode(self, x: Array, out: Array) -> None:
+        missing = np.isnan(x)
+        x = np.where(missing, self.median, x)
+        distance = x - self.median
+        out[:, 0] = VALUE_SCALE * distance / np.hypot(self.spread, distance / CLIP)
+        if self.flags_gaps:
+            out[:, 1] = FLAG_SCALE * missing
+        if n_ramps := len(self.knots[1:]):
+            places = np.interp(x, self.knots, np.arange(n_ramps + 1.0)).astype(np.float32)
+            ramps = places[:, None] - np.arange(n_ramps, dtype=np.float32)
+            np.minimum(np.maximum(ramps, 0, out=ramps), 1, out=ramps)
+            np.multiply(ramps, RAMP_SCALE / n_ramps**0.5, out=out[:, -n_ramps:])
+
+
+def read_labels(column: RawColumn) -> tuple[list[str], Array]:
+    found, places = distinct(column.values)
+    return [as_label(value) for value in found], places
+
+
+def mean_targets(codes: Array, targets: Array, n_codes: int) -> Array:
+    """For each category, of a centred target."""
+    sums = np.column_stack([np.bincount(codes, column, n_codes) for column in targets.T])
+    means: Array = sums / (np.bincount(codes, minlength=n_codes) + PRIOR_ROWS)[:, None]
+    return means
+
+
+@dataclass
+class CategoryColumn:
+    """A flag for each common category and, if there are many, the target's mean in each."""
+
+    position: int
+    labels: list[str]  # the commonest first. The code after theirs is for all others
+    n_flags: int
+    means: Array
+
+    @classmethod
+    def fit(cls, position: int, column: RawColumn, targets: Array, max_flags: int) -> Self | None:
+        names, places = read_labels(column)
+        labels, merged = np.unique(np.array(names, object), return_inverse=True)
+        counts = np.bincount(merged[places])
+        ranked = np.argsort(-counts, kind="stable")
+        common = int(np.sum(counts >= min(MIN_COUNT, max(len(places) // 20, 1))))
+        n_flags, n_repeated = min(common, max_flags), int(np.sum(counts > 1))
+        many = n_repeated > min(MANY_CATEGORIES, max_flags)
+        if len(labels) == 1 or not (n_flags or many):  # a constant, or an identifier
+            return None
+        kept = labels[ranked[: n_repeated if many else n_flags]].tolist()
+        fitted = cls(position, kept, n_flags, np.empty((len(kept) + 1, 0), np.float32))
+        if many:
+            fitted.means = mean_targets(fitted.read(column), targets, len(kept) + 1)
+        return fitted
+
+    @property
+    def width(self) -> int:
+        return self.n_flags + int(self.means.shape[1])
+
+    def read(self, column: RawColumn) -> Array:
+        names, places = read_labels(column)
+        code_of = {label: code for code, label in enumerate(self.labels)}
+        codes: Array = np.array([code_of.get(name, len(code_of)) for name in names])[places]
+        return codes
+
+    def encode(self, codes: Array, out: Array) -> None:
+        out[:, : self.n_flags] = np.float32(FLAG_SCALE) * (codes[:, None] == np.arange(self.n_flags))
+        out[:, self.n_flags :] = self.means[codes]
+
+    def hold_out_means(self, codes: Array, targets: Array, folds: Array, out: Array) -> None:
+        """Give training rows the means of the other folds: their own would leak their targets."""
+        for fold in np.unique(folds) if self.means.size else ():
+            held = folds == fold
+            means = mean_targets(codes[~held], targets[~held], len(self.means))
+            out[held, self.n_flags :] = means[codes[held]]

@@ -1,0 +1,36 @@
+"""The one set of defaults. docs/tables.md gives what each ingredient is worth."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One network of each fold. Later stages scale their inputs by what the one before relied on."""
+
+    hidden: tuple[int, ...]
+    share: float  # of the arithmetic
+    learning_rate: float = 0.01
+    dropout: float = 0.1
+    sparsity: float = 0.0  # how hard whole inputs are pushed out of the first layer
+    max_epochs: int = 80
+    keeps_best_epoch: bool = False
+
+
+@dataclass(frozen=True)
+class Recipe:
+    # Wide for many classes and smooth functions, deep for fine detail, sparse for rules and noise.
+    stages: tuple[Stage, ...] = (
+        Stage((192, 192), 0.55, learning_rate=0.007),
+        Stage((64, 64, 64), 0.3, dropout=0.03),
+        Stage((64, 64), 0.15, sparsity=8, max_epochs=50, keeps_best_epoch=True),
+    )
+    n_folds: int = 8
+    n_trained_folds: int = 4
+    flops: float = 8e10  # for each fold, on 5,000 rows of up to 16 columns with one output
+    min_epochs: int = 8
+    label_smoothing: float = 0.05
+    weight_decay: float = 0.02
+    reweights_inputs: bool = True
+    calibrates: bool = True
+    n_quantiles: int = 24
+    n_cuts: int = 10
