@@ -37,15 +37,18 @@ def describe_machine(peaks):
             versions.append(f"{package} absent")
     return (
         f"{len(CORES)} cores of {model[1] if model else platform.machine()}, backend "
-        f"`{fastnn.get_config()['backend']}`, measured FMA peak {peaks['float32'] / 1e9:.0f} GFLOP/s "
-        f"a core in float32 and {peaks['float64'] / 1e9:.0f} in float64. BLAS kernel: "
-        f"{', '.join(blas) or 'unknown'}. {', '.join(versions)}."
+        f"`{fastnn.get_config()['backend']}`, measured FMA peak {peaks['float32'] / 1e9:.0f} "
+        f"GFLOP/s a core in float32 and {peaks['float64'] / 1e9:.0f} in float64. "
+        f"BLAS kernel: {', '.join(blas) or 'unknown'}. {', '.join(versions)}."
     )
 
 
 def result_row(workload, times, peaks):
     (ours, cores), (theirs, _) = times["fastnn"][workload], fastest_peer(times, workload)
-    each = [figure(1e6 * t[workload][0]) if workload in t else "" if t else "absent" for t in times.values()]
+    each = [
+        figure(1e6 * t[workload][0]) if workload in t else "" if t else "absent"
+        for t in times.values()
+    ]
     met = "" if theirs / ours >= workload.target else " (missed)"
     share = workload.flops / ours / peaks[workload.dtype] / cores
     return [

@@ -33,7 +33,9 @@ def scratch_megabytes(task):
 
 def ten_times_the_rows():
     net, X = fastnn.Network([50, 1000, 1], seed=0), np.ones((200_000, 50), "float32")
-    return seconds_per_call(lambda: net.predict(X)) / seconds_per_call(lambda: net.predict(X[:20_000]))
+    return seconds_per_call(lambda: net.predict(X)) / seconds_per_call(
+        lambda: net.predict(X[:20_000])
+    )
 
 
 def late_epochs():
@@ -88,8 +90,14 @@ def main():
     for task in ("predict", "train"):
         with own_process(len(CORES)) as call:
             megabytes = call(scratch_megabytes, task)
-        rows.append([f"Memory to {task} on 200,000 rows, 1,000 hidden units", f"{megabytes:.1f} MB"])
-    threaded = [replace(w, epochs=min(w.epochs, 2)) for w in WORKLOADS if w.name in ("table", "digits32", "images")]
+        rows.append(
+            [f"Memory to {task} on 200,000 rows, 1,000 hidden units", f"{megabytes:.1f} MB"]
+        )
+    threaded = [
+        replace(w, epochs=min(w.epochs, 2))
+        for w in WORKLOADS
+        if w.name in ("table", "digits32", "images")
+    ]
     slowest = max(map(seconds_after_ctrl_c, fastnn.solvers.SOLVERS))
     rows += [
         ["Time for ten times the rows", f"{ten_times_the_rows():.1f}x"],

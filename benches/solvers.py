@@ -104,7 +104,10 @@ def friedman_with_scikit_learn(X, y):
 
 def friedman():
     data, rows = [scale(part) for part in make_friedman1(2000, 5, random_state=0)], []
-    for name, fit in {"`lm`": friedman_with_lm, "scikit-learn's `lbfgs`": friedman_with_scikit_learn}.items():
+    for name, fit in {
+        "`lm`": friedman_with_lm,
+        "scikit-learn's `lbfgs`": friedman_with_scikit_learn,
+    }.items():
         seconds, n_iter, error = best_of_cores(fit, *data)
         rows.append([name, figure(seconds), f"{n_iter:,}", f"{error:.1e}"])
     publish("friedman", table(["Solver", "Seconds", "Iterations", "Mean squared error"], rows))
@@ -116,18 +119,31 @@ def defaults():
     for name in TABLES:
         X, y, classifies = load_scaled(name)
         y = np.unique(y, return_inverse=True)[1] if classifies else y
-        X, X_test, y, y_test = train_test_split(X.astype("float32"), y, test_size=0.3, random_state=0)
+        X, X_test, y, y_test = train_test_split(
+            X.astype("float32"), y, test_size=0.3, random_state=0
+        )
         head = (y.max() + 1, "cross_entropy") if classifies else (1, "squared_error")
         row = []
         for solver in solvers:
             net = fastnn.Network([X.shape[1], 100, head[0]], "relu", head[1], seed=0)
             seconds, outputs = fastnn.train(net, X, y, solver, seed=0).seconds, net.predict(X_test)
-            error = np.mean(outputs.argmax(1) != y_test) if classifies else np.std(outputs[:, 0] - y_test)
+            error = (
+                np.mean(outputs.argmax(1) != y_test)
+                if classifies
+                else np.std(outputs[:, 0] - y_test)
+            )
             row.append([error, seconds])
         results.append(np.array(row) / np.min(row, axis=0))
     means, worst = np.exp(np.log(results).mean(axis=0)), np.max(results, axis=0)
-    rows = [[f"`{s}`", *(f"{x:.2f}" for x in (m[0], w[0], m[1]))] for s, m, w in zip(solvers, means, worst, strict=True)]
-    publish("defaults", table(["Solver", "Test error", "On its worst table", "Time"], rows), "solvers.md")
+    rows = [
+        [f"`{s}`", *(f"{x:.2f}" for x in (m[0], w[0], m[1]))]
+        for s, m, w in zip(solvers, means, worst, strict=True)
+    ]
+    publish(
+        "defaults",
+        table(["Solver", "Test error", "On its worst table", "Time"], rows),
+        "solvers.md",
+    )
 
 
 if __name__ == "__main__":

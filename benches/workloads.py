@@ -62,7 +62,9 @@ WORKLOADS = [
     Workload("flower", (2, 4, 1), "tanh", "binary_cross_entropy", "float64", "gd", 400, 1, 2000, 5),
     Workload("digits64", *_DIGITS, "float64", "gradient", 5000, target=3),
     Workload("digits32", *_DIGITS, "float32", "gradient", 5000, target=2.5),
-    Workload("surrogate", (4, 32, 16, 4), "tanh", "squared_error", "float32", "adam", 10000, 1, 50, 3.5),
+    Workload(
+        "surrogate", (4, 32, 16, 4), "tanh", "squared_error", "float32", "adam", 10000, 1, 50, 3.5
+    ),
     Workload("table", _TABLE, *_SOFTMAX, "adam", 200, 100, 10, 2.5),
     Workload("small-batch", (16, 64, 64, 4), *_SOFTMAX, "adam", 32, 200, 5, 2.5),
     Workload("images", _IMAGES, *_SOFTMAX, "adam", 128, 100, 1, 1.3),

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import fields
 from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
+from dask.delayed import delayed
 from distributed import get_client, get_worker
 
 from fastnn import objective as local
@@ -106,10 +106,10 @@ class ClusterObjective(local.BaseObjective):
         self._starts = np.cumsum([0, *heights])
         named = {"X": X, "Y": Y, "sample_weight": sample_weight}
         blocks = zip(*(_row_blocks(*item, heights) for item in named.items()), strict=True)
-        shape = dask.delayed(network.copy(), traverse=False)
+        shape = delayed(network.copy(), traverse=False)
         self._shards = self._client.compute(
             [
-                dask.delayed(_checked_shard)(int(first), shape, *block, label_smoothing)
+                delayed(_checked_shard)(int(first), shape, *block, label_smoothing)
                 for first, block in zip(self._starts, blocks, strict=False)
             ]
         )
@@ -192,7 +192,9 @@ class ClusterObjective(local.BaseObjective):
 
     def _blocks(self, shuffle: bool, state: OptimizerState) -> Iterator[Dataset]:
         count = len(self._shards)
-        for number in shuffled_rows(count, state.seed + 1, state.n_steps) if shuffle else range(count):
+        for number in (
+            shuffled_rows(count, state.seed + 1, state.n_steps) if shuffle else range(count)
+        ):
             yield Dataset(*self._shards[number].result())
 
     def _streamed_epoch(

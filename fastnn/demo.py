@@ -52,10 +52,14 @@ def _flower(plots: Path | None) -> None:
     _draw(plots, "flower", "plot_decision_boundary", net, X, y)
 
 
-def _digits(sizes: Sequence[int], training: Any, testing: Any, first: int, plots: Path | None) -> Network:
+def _digits(
+    sizes: Sequence[int], training: Any, testing: Any, first: int, plots: Path | None
+) -> Network:
     print(f"  {'-'.join(map(str, sizes))}, sigmoid, TNC, l2=1")
     net = Network(sizes, **SIGMOIDS, dtype="float64", init_scale=0.12, seed=0)
-    result = _train_on_both(net, training[0], training[1] - first, solver="tnc", l2=1, max_evals=400)
+    result = _train_on_both(
+        net, training[0], training[1] - first, solver="tnc", l2=1, max_evals=400
+    )
     predicted = net.predict(testing[0]).argmax(axis=1) + first
     print(classification_report(testing[1], predicted, digits=3, zero_division=0))
     _draw(plots, "loss", "plot_loss_curve", result)
@@ -79,7 +83,7 @@ def _digits_exercise(X: Array, y: Array, thetas: list[Array], plots: Path | None
         given = Network.from_thetas(thetas, **SIGMOIDS)
         costs = [given.loss_and_grad(X, y - first, l2)[0] for l2 in (0, 1)]
         accuracy, sizes = np.mean(given.predict(X).argmax(axis=1) + first == y), given.sizes
-        print(f"  given weights: accuracy {accuracy:.2%}, cost {costs[0]:.6f}, with l2=1 {costs[1]:.6f}")
+        print(f"  given weights: {accuracy:.2%}, cost {costs[0]:.6f}, with l2=1 {costs[1]:.6f}")
     net = _digits(sizes, (X, y), (X, y), first, plots)
     _draw(plots, "weights", "plot_weights", net, order="F")
 
@@ -91,5 +95,7 @@ def run(files: Sequence[Path], plots: Path | None) -> None:
         return
     X, y, thetas = load_mat(*files)
     if X is None or y is None or y.ndim != 1:
-        raise ValueError("the exercise needs X and a vector of labels y: add the file that has them")
+        raise ValueError(
+            "the exercise needs X and a vector of labels y: add the file that has them"
+        )
     _digits_exercise(X, y, thetas, plots)

@@ -37,7 +37,7 @@ def check_gradient(
     numeric = np.empty(len(chosen))
     if n_in <= 2 * n_units or len(chosen) < 4 * n_in:
         objective = Objective(precise, X, Y, l2, sample_weight)
-        numeric[:] = [_slope(objective, index, step) for index in chosen]
+        numeric[:] = [_slope(objective, index, step) for index in chosen.tolist()]
     else:
         for feature in np.unique(features := np.minimum(chosen // n_units, n_in - 1)):
             objective = Objective(*_through_one_input(precise, X, feature), Y, l2, sample_weight)

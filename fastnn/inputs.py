@@ -130,7 +130,9 @@ def _check_labels(labels: Array, n_classes: int, dtype: DType) -> None:
                 raise ValueError("Y is a vector of class indices, but not all are whole numbers")
 
 
-def _as_targets(Y: Any, n_rows: int, architecture: Architecture, dtype: DType) -> tuple[Array, bool]:
+def _as_targets(
+    Y: Any, n_rows: int, architecture: Architecture, dtype: DType
+) -> tuple[Array, bool]:
     targets, n_out, loss = as_numbers("Y", Y), architecture.sizes[-1], LOSSES[architecture.loss]
     if targets.ndim not in (1, 2) or len(targets) != n_rows:
         raise ValueError(f"X has {n_rows} rows, but Y has shape {targets.shape}")

@@ -75,7 +75,9 @@ class Network:
         """Copy (n_in, n_out) matrices and their biases. The rest is as for the constructor."""
         matrices = [as_numbers("weights", matrix) for matrix in weights]
         shapes = [matrix.shape for matrix in matrices]
-        if {len(shape) for shape in shapes} != {2} or any(a[1] != b[0] for a, b in pairwise(shapes)):
+        if {len(shape) for shape in shapes} != {2} or any(
+            a[1] != b[0] for a, b in pairwise(shapes)
+        ):
             raise ValueError(
                 "each layer must be a matrix that takes the outputs of the one before, but their "
                 f"(inputs, outputs) are {shapes}"

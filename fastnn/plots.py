@@ -1,4 +1,4 @@
-"""Plots, which need the `plot` extra. Each draws on `ax`, or on a new figure, and returns the axes."""
+"""Plots (the `plot` extra). Each draws on `ax`, or on a new figure, and returns the axes."""
 
 import math
 from typing import Any
@@ -46,7 +46,10 @@ def plot_decision_boundary(model: Any, X: TableLike, y: TableLike, ax: Axes | No
         interpolation="nearest",
         extent=(across[0], across[-1], up[0], up[-1]),
     )
-    points = [ax.scatter(*X[y == label].T, s=14, c=c) for label, c in zip(classes, colours, strict=True)]
+    points = [
+        ax.scatter(X[y == label, 0], X[y == label, 1], s=14, c=colour)
+        for label, colour in zip(classes, colours, strict=True)
+    ]
     for text in ax.legend(points, map(str, classes), title="class").get_texts():
         text.set_parse_math(False)  # a label with dollar signs is still text
     return ax
@@ -63,7 +66,11 @@ def plot_loss_curve(result: Result | Any, ax: Axes | None = None) -> Axes:
         if curve:
             ax.plot(np.arange(1, len(curve) + 1), curve, label=name)
     losses = [loss for curve in curves.values() for loss in curve] or [0]
-    ax.set(xlabel="iteration", ylabel="loss", yscale="log" if 0 < 20 * min(losses) < max(losses) else "linear")
+    ax.set(
+        xlabel="iteration",
+        ylabel="loss",
+        yscale="log" if 0 < 20 * min(losses) < max(losses) else "linear",
+    )
     ax.legend()
     return ax
 

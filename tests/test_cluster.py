@@ -51,7 +51,10 @@ def test_chunks_of_unknown_size_and_targets_in_memory(client):
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_solvers_take_the_same_path(client, solver):
     net, X, Y = problem([5, 6, 2], 300)
-    twin, options = net.copy(), {"l2": 0.5, "max_iter": 3, "metric": lambda Y, outputs: Y[7, 0] - outputs[7, 0]}
+    twin, options = (
+        net.copy(),
+        {"l2": 0.5, "max_iter": 3, "metric": lambda Y, outputs: Y[7, 0] - outputs[7, 0]},
+    )
     lazy = chunked(X, Y)
     if solver in ("adam", "sgd"):  # batches do not span blocks
         lazy, options = (lazy[0].rechunk(100), Y), options | {"batch_size": 50, "shuffle": False}

@@ -63,4 +63,7 @@ def test_weight_images_and_loss_curves():
     np.testing.assert_allclose(6 * image, [[1, 3, 5], [2, 4, 6]])
     result = fastnn.train(net, np.eye(6), np.ones(6), max_iter=5, validation=0.3)
     lines = fastnn.plots.plot_loss_curve(result).lines
-    assert [list(line.get_ydata()) for line in lines] == [result.loss_curve, result.validation_curve]
+    assert [list(line.get_ydata()) for line in lines] == [
+        result.loss_curve,
+        result.validation_curve,
+    ]

@@ -63,7 +63,9 @@ def test_booleans_and_broadcast_rows():
     assert_close(net.predict(np.broadcast_to(X[0], X.shape)), net.predict(X[[0] * 40]), 1e-15)
 
 
-@pytest.mark.parametrize("kind", ["csr_array", "csr_matrix", "csc_array", "coo_matrix", "lil_array"])
+@pytest.mark.parametrize(
+    "kind", ["csr_array", "csr_matrix", "csc_array", "coo_matrix", "lil_array"]
+)
 def test_sparse_formats(kind):
     net, X, Y = problem([30, 8, 2], 150)
     X = (X > 1).astype("int8")

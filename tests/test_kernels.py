@@ -36,7 +36,9 @@ def test_predictions(dtype, data):
         assert ours.dtype == dtype
         assert_close(ours, theirs, TOLERANCE[dtype])
     assert_close(net.predict(X), expected[-1], TOLERANCE[dtype])
-    assert_close(net.predict(X, logits=True), on_numpy(net.predict, X, logits=True), TOLERANCE[dtype])
+    assert_close(
+        net.predict(X, logits=True), on_numpy(net.predict, X, logits=True), TOLERANCE[dtype]
+    )
 
 
 @given(st.data(), st.booleans())

@@ -51,4 +51,6 @@ def test_more_than_2_to_the_31_elements():
     net, _, _ = problem([1024, 2, 1], 1, dtype="float32")
     y, weights = np.ones(len(X), "float32"), np.arange(len(X)) >= len(X) - 50
     assert_close(net.predict(X)[-50:], net.predict(X[-50:]), 1e-6)
-    assert_close(net.loss_and_grad(X, y, 0, weights)[1], net.loss_and_grad(X[-50:], y[-50:])[1], 1e-5)
+    assert_close(
+        net.loss_and_grad(X, y, 0, weights)[1], net.loss_and_grad(X[-50:], y[-50:])[1], 1e-5
+    )

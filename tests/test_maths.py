@@ -41,7 +41,13 @@ def test_within_4_ulp(dtype, name, exact):
         ("leaky_relu", lambda x: np.maximum(x, 0.01 * x)),
         ("sigmoid", scipy.special.expit),
         ("tanh", np.tanh),
-        ("selu", lambda x: 1.0507009873554805 * np.maximum(x, 0) + 1.7580993408473768 * np.expm1(np.minimum(x, 0))),
+        (
+            "selu",
+            lambda x: (
+                1.0507009873554805 * np.maximum(x, 0)
+                + 1.7580993408473768 * np.expm1(np.minimum(x, 0))
+            ),
+        ),
         ("gelu", lambda x: x * scipy.special.ndtr(x)),
         ("silu", lambda x: x * scipy.special.expit(x)),
         ("softplus", lambda x: np.logaddexp(x, 0)),
@@ -55,7 +61,9 @@ def test_activations_over_their_whole_range(dtype, name, exact):
 
 def loss_of(logits, Y, loss, dtype="float64", **options):
     n_out = np.shape(logits)[1]
-    net = fastnn.Network.from_layers([np.eye(n_out)], [np.zeros(n_out)], loss=loss, dtype=dtype, **options)
+    net = fastnn.Network.from_layers(
+        [np.eye(n_out)], [np.zeros(n_out)], loss=loss, dtype=dtype, **options
+    )
     return net.loss_and_grad(logits, Y)[0]
 
 
@@ -80,8 +88,12 @@ def test_losses_against_scikit_learn_and_scipy():
     labels, close = np.arange(50) % 3, lambda value: pytest.approx(value, rel=1e-12)
     assert loss_of(z, y, "squared_error") == close(1.5 * metrics.mean_squared_error(y, z))
     assert loss_of(z, y, "absolute_error") == close(3 * metrics.mean_absolute_error(y, z))
-    assert loss_of(z, y, "huber", huber_delta=0.6) == close(scipy.special.huber(0.6, y - z).sum() / 50)
-    pinball = [metrics.mean_pinball_loss(y[:, 0], z[:, i], alpha=q) for i, q in enumerate([0.1, 0.5, 0.8])]
+    assert loss_of(z, y, "huber", huber_delta=0.6) == close(
+        scipy.special.huber(0.6, y - z).sum() / 50
+    )
+    pinball = [
+        metrics.mean_pinball_loss(y[:, 0], z[:, i], alpha=q) for i, q in enumerate([0.1, 0.5, 0.8])
+    ]
     assert loss_of(z, y[:, 0], "quantile", quantile=[0.1, 0.5, 0.8]) == close(sum(pinball))
     deviance = metrics.mean_poisson_deviance(counts, np.exp(z[:, :1]))
     assert loss_of(z[:, :1], counts, "poisson") == close(deviance / 2)

@@ -52,7 +52,10 @@ def test_the_same_parameters_defaults_and_methods(name):
     ours, theirs = getattr(fastnn, name), getattr(neural_network, name)
     for method in ("__init__", "fit", "partial_fit"):
         mine, wanted = (
-            [(p.name, p.default, p.kind) for p in inspect.signature(getattr(c, method)).parameters.values()]
+            [
+                (p.name, p.default, p.kind)
+                for p in inspect.signature(getattr(c, method)).parameters.values()
+            ]
             for c in (ours, theirs)
         )
         assert mine[: len(wanted)] == wanted
@@ -102,7 +105,9 @@ def test_lbfgs_ends_as_low(task):
 
 def test_the_multi_output_loss_is_the_one_that_is_minimised():
     ours, theirs, _ = pair("regression", alpha=0)
-    np.testing.assert_allclose(flat(ours.fit(X, X[:, :3])), flat(theirs.fit(X, X[:, :3])), atol=1e-9)
+    np.testing.assert_allclose(
+        flat(ours.fit(X, X[:, :3])), flat(theirs.fit(X, X[:, :3])), atol=1e-9
+    )
     assert ours.loss_ == pytest.approx(3 * theirs.loss_)
 
 
@@ -126,7 +131,9 @@ def through_joblib(mlp):
     return joblib.load(file)
 
 
-@pytest.mark.parametrize("options", [{"dropout": 0.1}, {"solver": "sgd", "learning_rate": "invscaling"}])
+@pytest.mark.parametrize(
+    "options", [{"dropout": 0.1}, {"solver": "sgd", "learning_rate": "invscaling"}]
+)
 @pytest.mark.parametrize("way", ["pickle", "deepcopy", "copy", "joblib", "memory map", "file"])
 def test_a_copy_goes_on_training_exactly(way, options, tmp_path):
     path = tmp_path / "model"
@@ -186,10 +193,15 @@ def test_feature_names_are_checked():
 
 @pytest.mark.parametrize("solver", ["adam", "lbfgs", "tnc"])
 def test_class_weights_shift_the_probabilities(solver):
-    y, options = np.array(["a"] * 90 + ["b"] * 10), {"learning_rate_init": 0.03, "n_iter_no_change": 200}
+    y, options = (
+        np.array(["a"] * 90 + ["b"] * 10),
+        {"learning_rate_init": 0.03, "n_iter_no_change": 200},
+    )
     for class_weight, expected in [(None, 0.1), ("balanced", 0.5), ({"b": 27}, 0.75)]:
         mlp = MLPClassifier((), solver=solver, class_weight=class_weight, random_state=0, **options)
-        assert mlp.fit(np.ones((100, 1)), y).predict_proba([[1]])[0, 1] == pytest.approx(expected, abs=0.01)
+        assert mlp.fit(np.ones((100, 1)), y).predict_proba([[1]])[0, 1] == pytest.approx(
+            expected, abs=0.01
+        )
 
 
 def test_weights_count_across_calls_to_partial_fit():
@@ -202,7 +214,13 @@ def test_weights_count_across_calls_to_partial_fit():
 @pytest.mark.parametrize("solver", ["adam", "lbfgs", "tnc", "lm"])
 def test_stopping_on_the_loss_of_an_own_validation_set(solver):
     y = TASKS["regression"][1]
-    mlp = MLPRegressor(hidden_layer_sizes=20, solver=solver, stop_on="loss", learning_rate_init=0.05, random_state=0)
+    mlp = MLPRegressor(
+        hidden_layer_sizes=20,
+        solver=solver,
+        stop_on="loss",
+        learning_rate_init=0.05,
+        random_state=0,
+    )
     mlp.fit(X[::4], y[::4], X_val=X[1::4], y_val=y[1::4])
     assert mlp.n_iter_ == len(mlp.validation_scores_) == len(mlp.loss_curve_) < 200
     loss = 0.5 * np.mean((mlp.predict(X[1::4]) - y[1::4]) ** 2)
@@ -215,7 +233,9 @@ def test_early_stopping_refuses_three_rows():
 
 
 def test_divergence_is_not_hidden_by_early_stopping():
-    mlp = MLPRegressor(activation="identity", solver="sgd", learning_rate_init=1, early_stopping=True)
+    mlp = MLPRegressor(
+        activation="identity", solver="sgd", learning_rate_init=1, early_stopping=True
+    )
     with pytest.raises(ValueError, match=r"non-finite parameter weights.*diverged"):
         mlp.fit(10 * X, WINES)
 
@@ -244,9 +264,15 @@ def test_sparse_labels_come_back_sparse():
 
 def test_inside_other_estimators():
     mlp = MLPClassifier((20,), learning_rate_init=0.01, max_iter=30, random_state=0)
-    for wrapper in (make_pipeline(StandardScaler(), mlp), BaggingClassifier(mlp, 3), CalibratedClassifierCV(mlp)):
+    for wrapper in (
+        make_pipeline(StandardScaler(), mlp),
+        BaggingClassifier(mlp, 3),
+        CalibratedClassifierCV(mlp),
+    ):
         assert wrapper.fit(X, WINES).score(X, WINES) > 0.95
-    regressor = TransformedTargetRegressor(MLPRegressor(solver="lbfgs"), transformer=StandardScaler())
+    regressor = TransformedTargetRegressor(
+        MLPRegressor(solver="lbfgs"), transformer=StandardScaler()
+    )
     assert regressor.fit(X, 1e6 * X[:, 0]).score(X, 1e6 * X[:, 0]) > 0.99
 
 
@@ -257,7 +283,9 @@ def threads_in_use(*_):
 def test_a_parallel_grid_search_shares_the_cores():
     large, labels = np.tile(X, (60, 1)), np.tile(WINES, 60)  # large enough for a memory map
     scoring = {"accuracy": "accuracy", "threads": threads_in_use}
-    search = GridSearchCV(MLPClassifier(max_iter=5), {"alpha": [0, 1]}, scoring=scoring, refit=False, n_jobs=2, cv=2)
+    search = GridSearchCV(
+        MLPClassifier(max_iter=5), {"alpha": [0, 1]}, scoring=scoring, refit=False, n_jobs=2, cv=2
+    )
     results = search.fit(large, labels).cv_results_
     assert results["mean_test_accuracy"].min() > 0.95
     assert results["mean_test_threads"].max() <= max(joblib.cpu_count() // 2, 1)
@@ -265,7 +293,9 @@ def test_a_parallel_grid_search_shares_the_cores():
 
 def test_yeast(data_folder):
     train, test = (
-        pd.DataFrame(arff.loadarff(data_folder / "tables" / f"yeast-{part}.arff")[0]).to_numpy(float)
+        pd.DataFrame(arff.loadarff(data_folder / "tables" / f"yeast-{part}.arff")[0]).to_numpy(
+            float
+        )
         for part in ("train", "test")
     )
     mlp = MLPClassifier(max_iter=60, random_state=0).fit(train[:, :103], train[:, 103:])

@@ -29,9 +29,12 @@ def test_their_own_mlp_tests(tmp_path):
         import pytest, sklearn.neural_network as theirs, fastnn
 
         theirs.MLPClassifier, theirs.MLPRegressor = fastnn.MLPClassifier, fastnn.MLPRegressor
-        pytest.main(["-q", "-rfE", "-pno:cacheprovider", "--pyargs", "sklearn.neural_network.tests.test_mlp"])
+        tests = "sklearn.neural_network.tests.test_mlp"
+        pytest.main(["-q", "-rfE", "-pno:cacheprovider", "--pyargs", tests])
         """,
         cwd=tmp_path,
     )
-    assert set(re.findall(r"^(?:FAILED|ERROR) \S*?::(\w+)", report, re.MULTILINE)) == set(EXEMPT), report
+    assert set(re.findall(r"^(?:FAILED|ERROR) \S*?::(\w+)", report, re.MULTILINE)) == set(EXEMPT), (
+        report
+    )
     assert int(re.search(r"(\d+) passed", report)[1]) > 40

@@ -54,7 +54,7 @@ def test_the_backend_leaves_no_trace(backend, saved, path):
 @pytest.mark.parametrize(
     "classes",
     [
-        np.array(["naïve \"x\"\n", '{"type": "tensor"}']),
+        np.array(['naïve "x"\n', '{"type": "tensor"}']),
         np.array(["a", "b", "c"], object),
         np.array([False, True]),
         np.array([-(2**62), 3, 2**62 + 1]),
@@ -75,7 +75,9 @@ def test_an_estimator_comes_back_whole(classes, path):
         np.testing.assert_equal(getattr(loaded, name), getattr(mlp, name))
 
 
-@pytest.mark.parametrize("file", sorted((Path(__file__).parent / "models").glob("*.safetensors")), ids=lambda f: f.stem)
+@pytest.mark.parametrize(
+    "file", sorted((Path(__file__).parent / "models").glob("*.safetensors")), ids=lambda f: f.stem
+)
 def test_files_of_every_version_still_predict_the_same(file):
     record = json.loads(file.with_suffix(".json").read_text())
     X = pd.DataFrame(record["X"]) if isinstance(record["X"], dict) else record["X"]
@@ -89,7 +91,9 @@ def test_a_corrupt_file_never_loads_as_another_model(saved, path, data):
     whole, other = path.read_bytes(), path.with_name("other")
     at = data.draw(st.integers(0, len(whole) - 1))
     new = data.draw(st.binary(max_size=3) | st.sampled_from([bytes([c]) for c in b'0123456789 ",']))
-    other.write_bytes(whole[:at] + new + whole[at + data.draw(st.sampled_from([0, len(new), 10**6])) :])
+    other.write_bytes(
+        whole[:at] + new + whole[at + data.draw(st.sampled_from([0, len(new), 10**6])) :]
+    )
     try:
         loaded = fastnn.load(other)
     except fastnn.ModelFileError:

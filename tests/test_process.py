@@ -93,7 +93,8 @@ def fit():
     import numpy as np, fastnn
     net, X = fastnn.Network([200, 300, 3], seed=0), np.random.default_rng(0).random((999, 200))
     with fastnn.config_context(n_threads=2):
-        return [fastnn.train(net, X, X[:, :3], s, max_iter=3, seed=0).loss for s in ("adam", "lbfgs")]
+        solvers = "adam", "lbfgs"
+        return [fastnn.train(net, X, X[:, :3], s, max_iter=3, seed=0).loss for s in solvers]
 """
 NEIGHBOURS = {
     "sklearn": "import sklearn.cluster, numpy; sklearn.cluster.KMeans(3).fit(numpy.eye(999))",
@@ -130,7 +131,10 @@ def test_ctrl_c_leaves_a_usable_model(backend, solver):
 
 
 def test_an_estimator_does_not_swallow_ctrl_c():
-    mlp, (_, X, Y) = fastnn.MLPRegressor(max_iter=10**9, n_iter_no_change=np.inf), problem([3, 2], 99)
+    mlp, (_, X, Y) = (
+        fastnn.MLPRegressor(max_iter=10**9, n_iter_no_change=np.inf),
+        problem([3, 2], 99),
+    )
     threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         mlp.fit(X, Y)
@@ -179,7 +183,18 @@ def test_ten_thousand_fits_leak_nothing():
 
 
 odd_values = st.sampled_from(
-    [None, -1, 2**70, np.nan, "text", [], (10**6, 10**6), np.ones(3), np.ones((2, 2), "int8"), object()]
+    [
+        None,
+        -1,
+        2**70,
+        np.nan,
+        "text",
+        [],
+        (10**6, 10**6),
+        np.ones(3),
+        np.ones((2, 2), "int8"),
+        object(),
+    ]
 )
 
 

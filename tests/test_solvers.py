@@ -20,7 +20,9 @@ pytestmark = pytest.mark.usefixtures("backend")
 def test_every_solver_finds_the_weighted_ridge_solution(dtype, solver):
     net, X, Y = problem([4, 2], 60, dtype=dtype)
     weights = np.arange(60) % 5 / 2
-    options = {"learning_rate": fastnn.schedules.cosine(0.05, 500)} if solver in ("adam", "sgd") else {}
+    options = (
+        {"learning_rate": fastnn.schedules.cosine(0.05, 500)} if solver in ("adam", "sgd") else {}
+    )
     fastnn.train(net, X, Y, solver, l2=20, sample_weight=weights, max_iter=500, **options)
     exact = Ridge(20).fit(X.astype(float), Y, weights)
     ours = np.vstack([net.weights[0], net.biases[0]])
@@ -45,7 +47,9 @@ def test_the_compact_inverse_hessian_is_scipys():
         hessian.add(s, y, y)
         gamma, kept = s @ y / (y @ y), slice(max(count - 4, 0), count)
         theirs = scipy.optimize.LbfgsInvHessProduct(steps[kept], gamma * changes[kept])
-        assert_close(hessian.descent_direction(gradient, gradient), -gamma * theirs(gradient), 1e-12)
+        assert_close(
+            hessian.descent_direction(gradient, gradient), -gamma * theirs(gradient), 1e-12
+        )
 
 
 @pytest.mark.parametrize("whiten", [False, True])
@@ -53,7 +57,9 @@ def test_lbfgs_ends_where_scipys_does(whiten):
     net, X, Y = problem([6, 3], 200, loss="cross_entropy")
     objective = fastnn.Objective(net, X := X * np.arange(1, 7) + 3, Y, l2=1)
     options = {"ftol": 0, "gtol": 1e-9}
-    theirs = scipy.optimize.minimize(objective, objective.x0, jac=True, method="L-BFGS-B", options=options)
+    theirs = scipy.optimize.minimize(
+        objective, objective.x0, jac=True, method="L-BFGS-B", options=options
+    )
     ours = fastnn.train(net, X, Y, "lbfgs", l2=1, tol=0, gradient_tol=1e-6, whiten=whiten)
     assert ours.status is fastnn.Status.FLAT
     assert ours.loss == pytest.approx(theirs.fun, rel=1e-10)
@@ -84,11 +90,17 @@ def test_lm_refuses_and_names_another_solver(sizes, loss):
 def test_steps_against_pytorch(options, name, theirs):
     torch = pytest.importorskip("torch")
     net, X, _ = problem([4, 6, 3], 20, "silu", "cross_entropy")
-    labels, layers = np.arange(20) % 3, [torch.nn.Linear(4, 6), torch.nn.SiLU(), torch.nn.Linear(6, 3)]
+    labels, layers = (
+        np.arange(20) % 3,
+        [torch.nn.Linear(4, 6), torch.nn.SiLU(), torch.nn.Linear(6, 3)],
+    )
     model = torch.nn.Sequential(*layers).double()
     model.load_state_dict(fastnn.to_state_dict(net))
     groups = [
-        {"params": [layer.weight for layer in layers[::2]], "weight_decay": options.get("weight_decay", 0)},
+        {
+            "params": [layer.weight for layer in layers[::2]],
+            "weight_decay": options.get("weight_decay", 0),
+        },
         {"params": [layer.bias for layer in layers[::2]], "weight_decay": 0},
     ]
     optimizer = getattr(torch.optim, name)(groups, lr=0.05, **theirs)
@@ -118,7 +130,9 @@ def test_dropout_has_the_mean_and_the_variance_of_inverted_dropout():
     layers = [np.ones((1, 40)), np.full((40, 1), 1 / 40)]
     net = fastnn.Network.from_layers(layers, [np.zeros(40), [0]], "identity")
     ones = np.ones((20_000, 1))
-    result = fastnn.train(net, ones, ones, "sgd", dropout=0.2, learning_rate=lambda _: 0, max_iter=1, seed=0)
+    result = fastnn.train(
+        net, ones, ones, "sgd", dropout=0.2, learning_rate=lambda _: 0, max_iter=1, seed=0
+    )
     assert 2 * result.loss == pytest.approx(0.2 / 0.8 / 40, rel=0.03)
 
 
@@ -134,7 +148,10 @@ def test_shuffles_are_even(n_rows):
 
 def test_a9a_gives_the_same_model_sparse_as_dense(data_folder):
     X, y = load_svmlight_file(data_folder / "tables" / "a9a")
-    nets = [fastnn.Network([123, 32, 1], "relu", "binary_cross_entropy", dtype="float64", seed=0) for _ in "ab"]
+    nets = [
+        fastnn.Network([123, 32, 1], "relu", "binary_cross_entropy", dtype="float64", seed=0)
+        for _ in "ab"
+    ]
     for net, inputs in zip(nets, (X, X.toarray()), strict=True):
         fastnn.train(net, inputs, y > 0, l2=1, max_iter=2, seed=0)
     assert_close(nets[0].params, nets[1].params, 1e-10)

@@ -75,7 +75,9 @@ def test_a_callback_stops_training_with_the_weights_that_it_saw(solver):
 def test_a_full_batch_solver_reports_the_loss_of_the_returned_weights(dtype, solver, budget):
     net, X, Y = noisy(dtype)
     result = fastnn.train(net, X, Y, solver, l2=0.5, **budget)
-    assert result.loss == pytest.approx(net.loss_and_grad(X, Y, 0.5)[0], rel=4 * np.finfo(dtype).eps.item())
+    assert result.loss == pytest.approx(
+        net.loss_and_grad(X, Y, 0.5)[0], rel=4 * np.finfo(dtype).eps.item()
+    )
     assert result.loss_curve[-1:] in ([], [result.loss])
 
 
@@ -86,7 +88,9 @@ def test_a_minibatch_solver_reports_the_running_mean():
         value, gradient = by_hand.loss_and_grad(X[rows], Y[rows])
         by_hand.params -= 0.1 * gradient
         total += value * len(X[rows])
-    result = fastnn.train(net, X, Y, "sgd", learning_rate=0.1, momentum=0, shuffle=False, max_iter=1)
+    result = fastnn.train(
+        net, X, Y, "sgd", learning_rate=0.1, momentum=0, shuffle=False, max_iter=1
+    )
     assert result.loss == pytest.approx(total / 250, rel=1e-13)
 
 
@@ -98,7 +102,14 @@ def test_early_stopping_restores_the_best_weights(solver, by_metric):
     if by_metric:
         options |= {"metric": lambda Y, outputs: -np.abs(Y - outputs).mean(), "maximize": True}
     result = fastnn.train(
-        net, X[:30], Y[:30], solver, validation=(X[30:], Y[30:]), patience=4, max_iter=999, **options
+        net,
+        X[:30],
+        Y[:30],
+        solver,
+        validation=(X[30:], Y[30:]),
+        patience=4,
+        max_iter=999,
+        **options,
     )
     scores = -np.array(result.metric_curve) if by_metric else result.validation_curve
     assert (result.status, result.n_iter) == (Status.EARLY_STOPPING, result.best_iter + 4)

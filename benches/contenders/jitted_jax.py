@@ -6,7 +6,11 @@ import jax.numpy as jnp
 from benches.workloads import HUBER_DELTA, QUANTILE, RATES
 
 ACTIVATIONS = {"relu": jax.nn.relu, "tanh": jnp.tanh, "sigmoid": jax.nn.sigmoid}
-LINKS = {"cross_entropy": jax.nn.softmax, "binary_cross_entropy": jax.nn.sigmoid, "poisson": jnp.exp}
+LINKS = {
+    "cross_entropy": jax.nn.softmax,
+    "binary_cross_entropy": jax.nn.sigmoid,
+    "poisson": jnp.exp,
+}
 
 
 def huber(z, y):
@@ -35,7 +39,9 @@ def adam_step(state, gradient):
     first = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, first, gradient)
     second = jax.tree.map(lambda v, g: 0.999 * v + 0.001 * g * g, second, gradient)
     rate = RATES["adam"] * jnp.sqrt(1 - 0.999**count) / (1 - 0.9**count)
-    layers = jax.tree.map(lambda p, m, v: p - rate * m / (jnp.sqrt(v) + 1e-8), layers, first, second)
+    layers = jax.tree.map(
+        lambda p, m, v: p - rate * m / (jnp.sqrt(v) + 1e-8), layers, first, second
+    )
     return layers, first, second, count
 
 

@@ -25,7 +25,14 @@ def unchecked(w, shuffle=True):
 
     def run():
         fastnn.train(
-            net, X, Y, w.task, learning_rate=RATES[w.task], max_iter=w.epochs, resume=True, **options
+            net,
+            X,
+            Y,
+            w.task,
+            learning_rate=RATES[w.task],
+            max_iter=w.epochs,
+            resume=True,
+            **options,
         )
         return net.weights[-1]
 

@@ -89,7 +89,9 @@ def prepare(w):
         for step in range(w.steps):
             rows = slice(step % w.batches * w.batch, (step % w.batches + 1) * w.batch)
             values = forward(layers, X[rows], w.activation, w.loss)
-            slopes = [g for pair in backward(layers, values, Y[rows], w.activation, w.loss) for g in pair]
+            slopes = [
+                g for pair in backward(layers, values, Y[rows], w.activation, w.loss) for g in pair
+            ]
             n_steps += 1
             for param, slope, state in zip(params, slopes, moments, strict=True):
                 if w.task == "adam":

@@ -96,6 +96,7 @@ cdef inline void load_targets(const Block* b, Matrix targets) noexcept nogil:
     cdef const Job* job = b.job
     cdef real* labels = b.scratch + job.row_weights_at
     cdef index i, n_classes = targets.cols if job.model.link == softmax_link else 2
+    cdef vec kept
     if job.labelled:
         load_column(labels, &job.targets, b.rows)
         clear_scratch(targets)
@@ -106,7 +107,5 @@ cdef inline void load_targets(const Block* b, Matrix targets) noexcept nogil:
         load_rows(targets, &job.targets, b.rows)
     if job.smoothing:
         for i from 0 <= i < extent(targets) by LANES:
-            store(
-                targets.data + i,
-                load(targets.data + i) * splat(1 - job.smoothing) + splat(job.smoothing / n_classes),
-            )
+            kept = load(targets.data + i) * splat(1 - job.smoothing)
+            store(targets.data + i, kept + splat(job.smoothing / n_classes))

@@ -1,5 +1,5 @@
-# Dropout. A unit's fate is a hash of the seed, the step, the layer and its place in the batch, so it
-# depends on neither the layout nor the threads, and the numpy backend can compute the same.
+# Dropout. A unit's fate is a hash of the seed, the step, the layer and its place in the batch, so
+# it depends on neither the layout nor the threads, and the numpy backend can compute the same.
 
 cdef inline uint64_t random_key(uint64_t seed, uint64_t step, uint64_t stream) noexcept nogil:
     cdef uint64_t x = seed + step * 0x9E3779B97F4A7C15ULL + stream * 0xD1B54A32D192ED03ULL

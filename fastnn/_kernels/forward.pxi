@@ -104,7 +104,9 @@ cdef inline void forward_layer(const Block* b, int layer) noexcept nogil:
     cdef Stage stage
     cdef Product* p = &stage.product
     stage.block, stage.layer = b, layer
-    set_product(p, outputs, values_of(b, layer), weights_of(m, layer), RECTIFY if rectify else STORE)
+    set_product(
+        p, outputs, values_of(b, layer), weights_of(m, layer), RECTIFY if rectify else STORE
+    )
     p.start, p.bias = FROM_COLUMN_BIAS, m.params + biases_at(&m.layers[layer])
     if layer == 0 and b.job.sparse.starts:
         sparse_affine(outputs, &b.job.sparse, b.rows, p.b, p.bias)

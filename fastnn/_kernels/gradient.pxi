@@ -55,7 +55,7 @@ cdef void chunk_task(void* context, index chunk, int thread) noexcept nogil:
 cdef int sum_batch(
     Job* job, Selection rows, double* loss, real* gradient, bint add, Pacer* pacer
 ) except -1 nogil:
-    """Add the rows' weighted losses to `loss`. Put or add their gradient in `gradient`, if given."""
+    """Add the rows' weighted losses to `loss`. Put or add their gradient in any `gradient`."""
     cdef index chunk
     cdef Round r
     r.job, r.gradient, r.add, r.position = job, gradient, add, 0

@@ -1,10 +1,12 @@
 # Chooses, for each level, whether vectors run along a row's units or along the rows. The first
-# wastes lanes on narrow layers, the second on few rows, and each change costs a transpose. Costs are
-# estimates, in vector multiply-adds.
+# wastes lanes on narrow layers, the second on few rows, and each change costs a transpose. Costs
+# are estimates, in vector multiply-adds.
 
 cdef enum:
     NARROW = 64  # units below which a level may always run along the rows
     COMPACT = 128 * KIB  # weights up to which the levels beside them may too
+    TURNING = 7  # for each vector transposed
+    LANE_SUM = 3  # for each dot product
 
 
 cdef inline double product_cost(index rows, index cols, index depth) noexcept nogil:
@@ -17,7 +19,7 @@ cdef inline double turning_cost(index rows, index cols) noexcept nogil:
     cdef double squares = shorter // LANES + (shorter % LANES > 0) * (
         0.4 if shorter % LANES <= THIN else 1
     )
-    return squares * round_up(max(rows, cols), LANES) * knob(2, 7)
+    return squares * round_up(max(rows, cols), LANES) * TURNING
 
 
 cdef inline double turned_forward_cost(const Layer* layer, index rows) noexcept nogil:
@@ -53,7 +55,7 @@ cdef inline double backward_cost(
     elif inputs_by_rows:
         cost = product_cost(n_out, n_in, rows) + turning_cost(n_in, n_out)
     else:
-        cost = n_in * n_out * (ceil_div(rows, LANES) + knob(3, 3))
+        cost = n_in * n_out * (ceil_div(rows, LANES) + LANE_SUM)
     if layer.offset == 0:
         return cost
     if inputs_by_rows:

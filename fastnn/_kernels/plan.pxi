@@ -8,6 +8,7 @@ cdef enum:
     SMALL_NETWORK = 512 * KIB  # parameters up to which a private gradient stays in cache
     FUSED_NETWORK = 64 * KIB  # parameters from which a whole gradient is not worth storing
     MAX_BLOCK_ROWS = 512
+    CACHED_BLOCK_SIZE = 640 * KIB  # within the second-level cache
     MAX_BLOCK_SIZE = 8192 * KIB
     MAX_CHUNKS = 32
     MAX_SLICES = 256
@@ -51,12 +52,11 @@ cdef inline void cut_rows(Job* job, index rows) noexcept nogil:
         while (
             job.n_chunks < MAX_CHUNKS
             and rows >= 2 * job.n_chunks * (64 if job.n_chunks == 1 else 192)
-            and rows * job.row_work >= 2 * job.n_chunks * knob(8, TASK_WORK)
+            and rows * job.row_work >= 2 * job.n_chunks * TASK_WORK
         ):
             job.n_chunks *= 2
     if m.n_params <= SMALL_NETWORK and rows > 128:
-        # Within the second-level cache.
-        limit = max(min(knob(6, 640) * KIB // row_size, limit) // 64, 1) * 64
+        limit = max(min(CACHED_BLOCK_SIZE // row_size, limit) // 64, 1) * 64
     limit = min(limit, max(MAX_BLOCK_SIZE // row_size // LANES, 1) * LANES)
     job.block_rows = min(limit, round_up(ceil_div(rows, job.n_chunks), LANES))
     if rows * job.row_work < TASK_WORK and m.n_params < FUSED_NETWORK:
@@ -78,7 +78,7 @@ cdef inline bint shares_weights(const Job* job, int layer, index rows) noexcept 
     """
     cdef const Layer* shape = &job.model.layers[layer]
     return (
-        job.updates and job.n_chunks == 1 and job.levels[layer + 1].by_rows and knob(4, 1)
+        job.updates and job.n_chunks == 1 and job.levels[layer + 1].by_rows
         and job.levels[layer + 1].slice_units < shape.n_in and shape.n_in >= 2 * rows
         and not (layer == 0 and job.sparse.starts)
     )

@@ -6,6 +6,8 @@ cdef enum:
     PACK_SIZE = BLOCK_DEPTH * BLOCK_COLS  # 128 KiB, which stays in the second-level cache
     STREAM_DEPTH = 16  # rows of B that are read side by side when it is used only once
     UNPACKED_SIZE = 512 * LINE  # a B of this extent stays in the first-level cache as it is
+    UNPACKED_ROWS = 40
+    COMPACT_STEP = 32 * LINE
 
 cdef struct Product:  # c = finish(start + a @ b)
     Matrix c
@@ -17,7 +19,9 @@ cdef struct Product:  # c = finish(start + a @ b)
     const real* gate
 
 
-cdef inline void set_product(Product* p, Matrix c, Matrix a, Matrix b, Finish finish) noexcept nogil:
+cdef inline void set_product(
+    Product* p, Matrix c, Matrix a, Matrix b, Finish finish
+) noexcept nogil:
     p.c, p.a, p.b, p.start, p.finish, p.bias, p.gate = c, a, b, FROM_ZERO, finish, NULL, NULL
 
 
@@ -127,7 +131,7 @@ cdef void multiply(Product* p, real* pack) noexcept nogil:
     if packed and rows <= 3 * MAX_HEIGHT and p.b.col_step == 1:
         block_depth, block_cols = STREAM_DEPTH, block_cols * (BLOCK_DEPTH // STREAM_DEPTH)
         packed = False
-    elif packed and (rows <= knob(0, 40) or (not p.b.end and p.b.row_step <= knob(1, 32) * LINE)):
+    elif packed and (rows <= UNPACKED_ROWS or (not p.b.end and p.b.row_step <= COMPACT_STEP)):
         packed = False  # too few tiles would use it, or it is compact and aligned already
     if not packed and p.b.col_step == 1 and depth * round_up(p.c.cols, width * LANES) <= PACK_SIZE:
         block_cols = p.c.cols

@@ -1,6 +1,6 @@
 # The primitives of simd.h. Cython takes the vector types for scalars, so `a * b + c` is a vector
-# FMA; comparisons must go through `less` and `equal`. Loops by LANES use `for ... from ... by`, since
-# `range` becomes a C loop only when Cython itself knows the step.
+# FMA; comparisons must go through `less` and `equal`. Loops by LANES use `for ... from ... by`,
+# since `range` becomes a C loop only when Cython itself knows the step.
 
 cdef extern from "simd.h" nogil:
     ctypedef float real
@@ -35,12 +35,6 @@ cdef extern from "simd.h" nogil:
     void trade_lanes(vec* a, vec* b, int size)
     void* opaque(const void* pointer)
     vec in_register(vec v)
-
-cdef index KNOBS[16]
-import os
-for _i in range(16): KNOBS[_i] = int(os.environ.get(f"K{_i}", -1))
-cdef inline index knob(int i, index default) noexcept nogil:
-    return default if KNOBS[i] < 0 else KNOBS[i]
 
 cdef enum:
     SINGLE = REAL_BITS == 32

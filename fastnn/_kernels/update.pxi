@@ -102,12 +102,11 @@ cdef double squared_gradient(
 ) noexcept nogil:
     """The squared norm of the objective's gradient over the same run."""
     cdef vec scale = splat(u.scale), penalty = splat(u.penalty if are_weights else 0)
-    cdef vec gradient, squares = splat(0)
+    cdef vec weights, gradient, squares = splat(0)
     cdef index i, lanes
     for i from 0 <= i < count by LANES:
         lanes = min(<index>LANES, count - i)
-        gradient = (
-            scale * load_first(summed + i, lanes) + penalty * load_first(u.params + first + i, lanes)
-        )
+        weights = load_first(u.params + first + i, lanes)
+        gradient = scale * load_first(summed + i, lanes) + penalty * weights
         squares += gradient * gradient
     return sum_lanes(squares)

@@ -57,7 +57,7 @@ def selu(z: Array) -> tuple[Array, Array]:
 
 def gelu(z: Array) -> tuple[Array, Array]:
     # numpy has no erfc, and prediction must not load SciPy.
-    gate = 0.5 * np.frompyfunc(math.erfc, 1, 1)(z * -math.sqrt(0.5)).astype(z.dtype)
+    gate = 0.5 * np.asarray(np.frompyfunc(math.erfc, 1, 1)(z * -math.sqrt(0.5)), z.dtype)
     return z * gate, gate + z * np.exp(-0.5 * z * z) / math.sqrt(2 * math.pi)
 
 

@@ -61,7 +61,7 @@ def huber(z: Array, y: Array, delta: Array) -> tuple[Array, Array]:
 
 
 def quantile(z: Array, y: Array, level: Array) -> tuple[Array, Array]:
-    slope = (z > y) - level
+    slope: Array = (z > y) - level
     return slope * (z - y), slope
 
 

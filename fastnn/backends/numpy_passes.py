@@ -65,7 +65,9 @@ class Passes:
     def penalize(self, gradient: Array | None, scale: float, penalty: float) -> float:
         if gradient is not None:
             gradient *= scale
-            for part, weights in zip(self.architecture.split(gradient)[0], self.weights, strict=True):
+            for part, weights in zip(
+                self.architecture.split(gradient)[0], self.weights, strict=True
+            ):
                 part += penalty * weights
         return sum(float(np.einsum("ij,ij", w, w, dtype=np.float64)) for w in self.weights)
 
@@ -80,7 +82,8 @@ class Passes:
         seconds: float,
         n_threads: int,
     ) -> list[float]:
-        n_rows, deadline, losses = data.X.shape[0], time.monotonic() + seconds, []
+        n_rows, deadline = data.X.shape[0], time.monotonic() + seconds
+        losses: list[float] = []
         shuffle = order is None and rule.shuffle and rule.batch_size < n_rows
         for rate in rates.tolist():
             if shuffle:

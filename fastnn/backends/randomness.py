@@ -14,12 +14,12 @@ def random_key(seed: int, step: int, stream: int) -> int:
 
 def shuffled_rows(n_rows: int, seed: int, step: int) -> Array:
     n_bits = max((n_rows - 1).bit_length(), 8)
-    x = np.arange(1 << n_bits, dtype=np.uint64)
+    x: Array = np.arange(1 << n_bits, dtype=np.uint64)
     for turn in range(4):
         key = random_key(seed, step, -1 - turn)
         x = (x * (key >> 32 | 1) + key) & (1 << n_bits) - 1
         x ^= x >> (n_bits // 2)
-    return x[x < n_rows].astype(np.intp)
+    return np.asarray(x[x < n_rows], np.intp)
 
 
 def kept_units(shape: tuple[int, ...], rate: float, key: int, first_row: int) -> Array:

@@ -54,7 +54,7 @@ class BaseMLP(FittedMLP):
     _weight_seen = (0.0, 0)  # and the rows that it was spread over
 
     def _keep_parameters(self, arguments: dict[str, Any]) -> None:
-        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
 
     def _start_outputs(self, y: Array, classes: TableLike) -> None:
         """Set `n_outputs_`, `out_activation_` and what else the first targets decide."""
@@ -191,7 +191,8 @@ class BaseMLP(FittedMLP):
         n_rows, weights = training[0].shape[0], training[2]
         if self.batch_size != "auto" and batch_size > n_rows:
             warnings.warn(
-                "Got `batch_size` less than 1 or larger than sample size. It is going to be clipped",
+                "Got `batch_size` less than 1 or larger than sample size. "
+                "It is going to be clipped",
                 stacklevel=4,
             )
         options: dict[str, Any] = {"resume": resume, "shuffle": False}
@@ -260,4 +261,6 @@ class BaseMLP(FittedMLP):
 
 def _surely_finite(X: Array, y: Array) -> bool:
     """Large inputs are left to scikit-learn, which makes no mask of them."""
-    return X.size < 100_000 and np.isfinite(X).all() and (y.dtype.kind != "f" or np.isfinite(y).all())
+    return bool(
+        X.size < 100_000 and np.isfinite(X).all() and (y.dtype.kind != "f" or np.isfinite(y).all())
+    )

@@ -107,7 +107,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
 
     def _decide(self, outputs: Array, threshold: float) -> Array:
         if self.out_activation_ == "softmax":
-            return outputs.argmax(axis=1)
+            return np.asarray(outputs.argmax(axis=1))
         return outputs > threshold if self._multilabel else outputs[:, 0] > threshold
 
     def _loss_options(self) -> dict[str, Any]:
@@ -149,7 +149,9 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
             indices = class_indices(self.classes_, y)
             return indices, with_class_weights(self.class_weight, self.classes_, indices, weights)
         if self.class_weight is not None:
-            weights = compute_sample_weight(self.class_weight, y) * (1 if weights is None else weights)
+            weights = compute_sample_weight(self.class_weight, y) * (
+                1 if weights is None else weights
+            )
         return y != 0, weights
 
     def _strata(self, targets: Array) -> Array | None:

@@ -64,7 +64,9 @@ class FittedMLP(BaseEstimator):
             self.coefs_[:], self.intercepts_[:] = weights, biases  # the user may hold these lists
         else:
             self.coefs_, self.intercepts_ = weights, biases
-        self._held = _Held(network, self.activation, (self.coefs_, self.intercepts_), weights + biases)
+        self._held = _Held(
+            network, self.activation, (self.coefs_, self.intercepts_), weights + biases
+        )
         return network
 
     def __getstate__(self) -> dict[str, Any]:

@@ -84,7 +84,9 @@ class MLPRegressor(RegressorMixin, BaseMLP):
 
     def _check_continuation(self, y: Array, classes: TableLike, incremental: bool) -> None:
         if self._loss_options()["loss"] != self.loss:
-            raise ValueError(f"a model with {self.out_activation_} outputs cannot go on with {self.loss}")
+            raise ValueError(
+                f"a model with {self.out_activation_} outputs cannot go on with {self.loss}"
+            )
         if self.network_.loss != self.loss:
             self._rebuild()
 

@@ -1,4 +1,4 @@
-"""MATLAB and Octave files, with data as `X` and `y`, and weights as `Theta1`, `Theta2` and so on."""
+"""MATLAB and Octave files: data as `X` and `y`, and weights as `Theta1`, `Theta2` and so on."""
 
 import io
 import re
@@ -25,8 +25,8 @@ def _variables(path: PathLike) -> dict[str, Any]:
             return dict(loadmat(file))
         except Exception as error:
             raise ValueError(
-                f"cannot read {path} as a .mat file ({error}). Version 7.3 and Octave's text format "
-                "are not supported: save it again with save('-v7', 'file.mat') in MATLAB or Octave."
+                f"cannot read {path} as a .mat file ({error}). Version 7.3 and Octave's text "
+                "format are not supported: save it again with save('-v7', 'file.mat')."
             ) from error
 
 

@@ -96,7 +96,9 @@ def onnx_bytes(network: Network, classes: Array | None = None) -> bytes:
         if len(classes) > network.sizes[-1]:
             values = g("Concat", g("Sub", 1, values), values, axis=1)
         outputs = [matrix("probabilities", len(classes)), _classify(g, values, classes)]
-    graph = helper.make_graph(g.nodes, "fastnn", [matrix("X", network.sizes[0])], outputs, g.constants)
+    graph = helper.make_graph(
+        g.nodes, "fastnn", [matrix("X", network.sizes[0])], outputs, g.constants
+    )
     model = helper.make_model(
         graph,
         producer_name="fastnn",

@@ -60,7 +60,9 @@ class InverseHessian:
         n = len(by_s)
         r_inverse, shares = self.r_inverse[:n, :n], np.empty((n, 2), gradient.dtype)
         q = r_inverse @ by_s
-        shares[:, 0] = (self.scale * (by_m_y - self.y_m_y[:n, :n] @ q) - self.s_y[:n] * q) @ r_inverse
+        shares[:, 0] = (
+            self.scale * (by_m_y - self.y_m_y[:n, :n] @ q) - self.s_y[:n] * q
+        ) @ r_inverse
         shares[:, 1] = self.scale * q
         direction: Array = shares.ravel() @ used - self.scale * m_gradient
         return direction

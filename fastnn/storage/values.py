@@ -52,11 +52,15 @@ def _encode_array(array: Array, place: str, tensors: dict[str, Array]) -> Any:
         tensors[place] = np.asarray(array, array.dtype.newbyteorder("<"), order="C")
         return {"type": "tensor", "name": place}
     items = array.astype(np.int64) if array.dtype.kind in "mM" else array
-    return {"type": "array", "dtype": array.dtype.str, "items": encode(items.tolist(), place, tensors)}
+    return {
+        "type": "array",
+        "dtype": array.dtype.str,
+        "items": encode(items.tolist(), place, tensors),
+    }
 
 
 def encode(value: Any, place: str, tensors: dict[str, Array]) -> Any:
-    """`place` is the value's path in the model. It names tensors, and values that cannot be saved."""
+    """`place` is the value's path in the model, which names its tensors and any error."""
     if isinstance(value, (np.number, np.bool_, np.str_)):
         value = value.item()
     if isinstance(value, float) and not math.isfinite(value):
@@ -82,7 +86,11 @@ def encode(value: Any, place: str, tensors: dict[str, Array]) -> Any:
 
 def _network(params: Array, optimizer: OptimizerState | None, **shape: Any) -> Network:
     architecture = Architecture.checked(
-        shape["sizes"], shape["activations"], shape["loss"], shape["huber_delta"], shape["quantiles"]
+        shape["sizes"],
+        shape["activations"],
+        shape["loss"],
+        shape["huber_delta"],
+        shape["quantiles"],
     )
     if params.shape != (architecture.n_params,):
         raise ValueError(f"sizes {architecture.sizes} do not suit {params.size} parameters")

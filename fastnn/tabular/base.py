@@ -30,7 +30,9 @@ def read_targets(
     estimator: object, table: list[RawColumn], y: TableLike, sample_weight: TableLike
 ) -> tuple[Array, Array | None]:
     if y is None:
-        raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None")
+        raise ValueError(
+            f"{type(estimator).__name__} requires y to be passed, but the target y is None"
+        )
     y = column_or_1d(y.to_numpy() if hasattr(y, "to_numpy") else y, warn=True)
     if y.dtype == object:
         if any(is_missing(label) and not isinstance(label, str) for label in distinct(y)[0]):
@@ -83,19 +85,21 @@ class BaseTabular(BaseEstimator):
         centre = inputs.mean(axis=0, dtype=np.float64).astype(np.float32)
         inputs -= centre
 
-        cancelled = threading.Event()
+        cancelled, total = threading.Event(), self.recipe.n_trained_folds
         bar = tqdm(
             desc=type(self).__name__,
-            total=self.recipe.n_trained_folds,
+            total=total,
             bar_format="{l_bar}{bar}| {elapsed}<{remaining}",
             disable=not self.verbose,
         )
 
         def after_epoch(share: float) -> bool:
-            bar.update(min(share, bar.total - bar.n))
+            bar.update(min(share, total - bar.n))
             return cancelled.is_set()
 
-        task = Task(inputs, encoder.groups, Y, weights, n_outputs, loss_options, self.recipe, after_epoch)
+        task = Task(
+            inputs, encoder.groups, Y, weights, n_outputs, loss_options, self.recipe, after_epoch
+        )
         seconds = max(TRAINING_SHARE * (deadline - time.monotonic()), 1e-3)
         try:
             with using_jobs(self.n_jobs):
@@ -107,7 +111,7 @@ class BaseTabular(BaseEstimator):
             network.biases[0][:] -= np.einsum("i,ij->j", centre, network.weights[0], dtype=float)
 
         self.encoder_, self.networks_, self.n_features_in_ = encoder, ensemble, len(table)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if hasattr(X, "columns"):
             self.feature_names_in_ = np.array([column.name for column in table], object)
 
@@ -140,7 +144,7 @@ class BaseTabular(BaseEstimator):
             for rows, inputs in self.encoder_.tiles(table):
                 for networks in self.networks_:
                     logits = [network.predict(inputs, logits=True) for network in networks]
-                    result[rows] += link(np.sum(logits, axis=0, dtype=np.float64))
+                    result[rows] += link(np.array(logits, np.float64).sum(axis=0))
         return result / len(self.networks_)
 
     def __sklearn_tags__(self) -> Tags:

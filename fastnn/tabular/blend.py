@@ -41,10 +41,16 @@ def blend(like: Network, logits: Array, Y: Array, weights: Array) -> tuple[Array
         if not loss.classifies:  # the likelihood, at the best scale of the noise
             power = n_rows if levels else n_rows / 2
             value, slopes = power * np.log(value), power / value * slopes
-        uneven, excess, shift = x[:n_stages] - x[:n_stages].mean(), x[:n_stages].sum() - 1, x[n_stages:]
+        uneven, excess, shift = (
+            x[:n_stages] - x[:n_stages].mean(),
+            x[:n_stages].sum() - 1,
+            x[n_stages:],
+        )
         total = UNIT_TOTAL[loss.classifies]
         value += EVEN_WEIGHTS * uneven @ uneven + total * excess**2 + NO_SHIFT * shift @ shift
-        by_stage = np.einsum("sro,ro->s", logits, slopes) + 2 * (EVEN_WEIGHTS * uneven + total * excess)
+        by_stage = np.einsum("sro,ro->s", logits, slopes) + 2 * (
+            EVEN_WEIGHTS * uneven + total * excess
+        )
         return value, np.append(by_stage, slopes.sum(axis=0)[: len(shift)] + 2 * NO_SHIFT * shift)
 
     n_shifts = n_outputs if loss.classifies else 0

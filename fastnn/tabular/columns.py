@@ -9,7 +9,7 @@ from fastnn.arrays import Array
 from fastnn.tabular.cuts import find_cuts
 from fastnn.tabular.frames import RawColumn, as_floats, as_label, distinct
 
-# The sizes of the three kinds of input, which set how fast each is learnt. Saved models rely on them.
+# The sizes of the kinds of input, which set how fast each is learnt. Saved models rely on them.
 VALUE_SCALE, RAMP_SCALE, FLAG_SCALE = 3.0, 2.0, 0.8
 CLIP = 3.0  # interquartile ranges, which a scaled value approaches but never reaches
 HUGE = 1e150  # stands in for anything larger, so that differences and squares stay finite
@@ -29,7 +29,8 @@ def read_numbers(column: RawColumn, reading: str) -> Array:
         raise ValueError(f"column {column.name!r} held numbers in training, but now has {unread!r}")
     if unread is not None and times and np.isnan(values).all():
         raise ValueError(f"column {column.name!r} held dates in training, but now has {unread!r}")
-    return values % PERIODS[reading] if reading in PERIODS else np.clip(values, -HUGE, HUGE)
+    read: Array = values % PERIODS[reading] if reading in PERIODS else values.clip(-HUGE, HUGE)
+    return read
 
 
 @dataclass
@@ -59,7 +60,14 @@ class NumberColumn:
         cuts = find_cuts(x, targets[present], n_cuts) if n_cuts else []
         knots = np.unique([*quantiles(n_quantiles), *cuts])
         spread = upper - lower or (high - low) / 2 or 1.0
-        return cls(position, reading, median, spread, not present.all(), knots[: len(knots) * (len(knots) > 2)])
+        return cls(
+            position,
+            reading,
+            median,
+            spread,
+            not present.all(),
+            knots[: len(knots) * (len(knots) > 2)],
+        )
 
     @property
     def width(self) -> int:
@@ -131,7 +139,9 @@ class CategoryColumn:
         return codes
 
     def encode(self, codes: Array, out: Array) -> None:
-        out[:, : self.n_flags] = np.float32(FLAG_SCALE) * (codes[:, None] == np.arange(self.n_flags))
+        out[:, : self.n_flags] = np.float32(FLAG_SCALE) * (
+            codes[:, None] == np.arange(self.n_flags)
+        )
         out[:, self.n_flags :] = self.means[codes]
 
     def hold_out_means(self, codes: Array, targets: Array, folds: Array, out: Array) -> None:

@@ -81,7 +81,7 @@ def as_label(value: Any) -> str:
     """A category's name. It is the same for 1 and 1.0, as a gap turns integers into floats."""
     if is_missing(value):
         return ""
-    whole = isinstance(value, (Real, np.bool_)) and math.isfinite(value) and value == int(value)
+    whole = isinstance(value, (Real, np.bool_)) and math.isfinite(value) and value % 1 == 0
     return str(int(value) if whole else value)
 
 

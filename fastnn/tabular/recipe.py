@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Stage:
-    """One network of each fold. Later stages scale their inputs by what the one before relied on."""
+    """One network of each fold. Later ones scale their inputs by what the last relied on."""
 
     hidden: tuple[int, ...]
     share: float  # of the arithmetic

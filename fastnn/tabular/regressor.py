@@ -61,11 +61,11 @@ class TabularRegressor(RegressorMixin, BaseTabular):
         return self
 
     def predict(self, X: TableLike) -> Array:
-        """The mean, or the quantile; for a list of quantiles, a column for each. They never cross."""
+        """The mean, or the quantile; for a list of them, columns that never cross."""
         outputs = self._average(X, lambda logits: logits) * self.target_scale_ + self.target_mean_
         if levels := self.networks_[0][0].architecture.quantiles:
             outputs[:, np.argsort(levels)] = np.sort(outputs, axis=1)
-        return outputs if np.ndim(self.quantiles) or len(levels) > 1 else outputs[:, 0]
+        return outputs if np.iterable(self.quantiles) or len(levels) > 1 else outputs[:, 0]
 
     def score(self, X: TableLike, y: TableLike, sample_weight: TableLike = None) -> float:
         """R², or with quantiles the mean of their D², the share of the pinball loss explained."""

@@ -60,7 +60,7 @@ def _relevance(task: Task, network: Network, rows: Array) -> Array:
     if not 0 < np.sum(reliance * variances) < math.inf:
         return np.ones(len(reliance), np.float32)
     scales = reliance / reliance.max() + 1e-8
-    return np.sqrt(scales * variances.sum() / np.sum(variances * scales), dtype=np.float32)
+    return np.asarray(np.sqrt(scales * variances.sum() / np.sum(variances * scales)), np.float32)
 
 
 def _train_stage(
@@ -70,7 +70,10 @@ def _train_stage(
     sizes = [len(scales), *stage.hidden, task.n_outputs]
     network = Network(sizes, "silu", seed=seed, **task.loss_options)
     first_layer, n_epochs = network.weights[0], task.n_epochs(stage, network)
-    batch_size, cosine = min(max(n_rows // 16, 16), 128), schedules.cosine(stage.learning_rate, 1000)
+    batch_size, cosine = (
+        min(max(n_rows // 16, 16), 128),
+        schedules.cosine(stage.learning_rate, 1000),
+    )
     rate = 0.0
 
     def next_rate(epoch: int) -> float:
@@ -119,5 +122,7 @@ def train_fold(task: Task, held: Array, seed: int, seconds: float) -> list[Netwo
     for number, stage in enumerate(task.recipe.stages):
         if networks and task.recipe.reweights_inputs:
             scales = _relevance(task, networks[-1], np.flatnonzero(~held))
-        networks.append(_train_stage(task, stage, held, scales, [seed, number], seconds * stage.share))
+        networks.append(
+            _train_stage(task, stage, held, scales, [seed, number], seconds * stage.share)
+        )
     return networks

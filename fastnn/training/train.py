@@ -70,14 +70,18 @@ def train(
     validator = None
     if validation is not None:
         if not isinstance(validation, (tuple, list)):
-            (X, Y, sample_weight), validation = hold_out(net, (X, Y, sample_weight), validation, seed)
+            (X, Y, sample_weight), validation = hold_out(
+                net, (X, Y, sample_weight), validation, seed
+            )
         validator = Validator(_held_out_objective(net, validation), metric, maximize, patience)
     elif patience is not None or metric is not None or maximize:
         raise ValueError("patience, metric and maximize need validation: a fraction, or (X, Y)")
     objective = _objective(net, X, Y, l2, sample_weight, label_smoothing)
 
     driver = Driver(net, limits, seed, validator, callback, started)
-    result = driver.run(lambda: method.run(objective, driver, **options), solver if verbose else None)
+    result = driver.run(
+        lambda: method.run(objective, driver, **options), solver if verbose else None
+    )
     if "resume" not in method.options:
         net.optimizer_state = None  # it belongs to weights that are gone
     return result
