@@ -29,8 +29,7 @@ def read_numbers(column: RawColumn, reading: str) -> Array:
         raise ValueError(f"column {column.name!r} held numbers in training, but now has {unread!r}")
     if unread is not None and times and np.isnan(values).all():
         raise ValueError(f"column {column.name!r} held dates in training, but now has {unread!r}")
-    read: Array = values % PERIODS[reading] if reading in PERIODS else values.clip(-HUGE, HUGE)
-    return read
+    return np.asarray(values % PERIODS[reading] if reading in PERIODS else values.clip(-HUGE, HUGE))
 
 
 @dataclass
