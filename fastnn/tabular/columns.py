@@ -53,7 +53,8 @@ class NumberColumn:
             return None
 
         def quantiles(count: int) -> Array:
-            return values[np.linspace(0, len(values) - 1, count + 1).round().astype(int)]
+            ranks: Array = np.linspace(0, len(values) - 1, count + 1).round().astype(int)
+            return values[ranks]
 
         low, lower, median, upper, high = quantiles(4).tolist()
         cuts = find_cuts(x, targets[present], n_cuts) if n_cuts else []
