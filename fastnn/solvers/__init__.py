@@ -19,17 +19,17 @@ class Solver(NamedTuple):
     tol: float
 
 
-def _solver(run: Callable[..., None], max_iter: int, tol: float = 0.0) -> Solver:
+def solver(run: Callable[..., None], max_iter: int, tol: float = 0.0) -> Solver:
     signature = inspect.getfullargspec(run)
     shared = [field.name for field in dataclasses.fields(Batching)] if signature.varkw else []
     return Solver(run, frozenset(signature.kwonlyargs + shared), max_iter, tol)
 
 
 SOLVERS = {
-    "adam": _solver(adam, 200),
-    "sgd": _solver(sgd, 200),
-    "gd": _solver(gd, 1000),
-    "lbfgs": _solver(lbfgs, 1000, 1e-6),
-    "tnc": _solver(tnc, 100, 1e-6),
-    "lm": _solver(lm, 200, 1e-6),
+    "adam": solver(adam, 200),
+    "sgd": solver(sgd, 200),
+    "gd": solver(gd, 1000),
+    "lbfgs": solver(lbfgs, 1000, 1e-6),
+    "tnc": solver(tnc, 100, 1e-6),
+    "lm": solver(lm, 200, 1e-6),
 }
