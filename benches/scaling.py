@@ -75,6 +75,7 @@ def busy_over_quiet(workloads):
 def seconds_after_ctrl_c(solver):
     net = fastnn.Network([20, 136, 1] if solver == "lm" else [20, 2000, 2000, 1], seed=0)
     X = np.random.default_rng(0).random((5000, 20), "float32")
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
     threading.Timer(1.5, signal.raise_signal, [signal.SIGINT]).start()
 
     def train():

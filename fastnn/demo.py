@@ -83,7 +83,10 @@ def _digits_exercise(X: Array, y: Array, thetas: list[Array], plots: Path | None
         given = Network.from_thetas(thetas, **SIGMOIDS)
         costs = [given.loss_and_grad(X, y - first, l2)[0] for l2 in (0, 1)]
         accuracy, sizes = np.mean(given.predict(X).argmax(axis=1) + first == y), given.sizes
-        print(f"  given weights: {accuracy:.2%}, cost {costs[0]:.6f}, with l2=1 {costs[1]:.6f}")
+        print(
+            f"  given weights: accuracy {accuracy:.2%}, cost {costs[0]:.6f}, "
+            f"with l2=1 {costs[1]:.6f}"
+        )
     net = _digits(sizes, (X, y), (X, y), first, plots)
     _draw(plots, "weights", "plot_weights", net, order="F")
 

@@ -17,6 +17,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 BACKENDS = fastnn.available_backends()
+fastnn.get_config()  # before a Dask cluster sets OMP_NUM_THREADS for the whole process
 
 
 @pytest.fixture(params=BACKENDS)

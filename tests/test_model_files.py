@@ -109,7 +109,7 @@ def test_a_corrupt_file_never_loads_as_another_model(saved, path, data):
         (pickle.dumps([1, 2, 3]), "not a fastnn model"),
         ((2**60).to_bytes(8, "little") + b"{}", "not a fastnn model"),
         (safetensors.numpy.save({"w": np.ones(2)}), "safetensors file, but not a fastnn model"),
-        (safetensors.numpy.save({}, {"fastnn": '{"version": 99}'}), "newer fastnn"),
+        (safetensors.numpy.save({"w": np.ones(2)}, {"fastnn": '{"version": 99}'}), "newer fastnn"),
     ],
 )
 def test_foreign_files(path, content, cause):

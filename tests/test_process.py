@@ -117,12 +117,19 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
     assert run_python("\n".join([TRAIN, *steps, fork])) == "True"
 
 
+@pytest.fixture
+def press_ctrl_c_soon():
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
+    yield threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start
+    signal.signal(signal.SIGINT, before)
+
+
 @pytest.mark.parametrize("solver", SOLVERS)
-def test_ctrl_c_leaves_a_usable_model(backend, solver):
+def test_ctrl_c_leaves_a_usable_model(backend, solver, press_ctrl_c_soon):
     """One pass over these rows would take minutes, so only a check inside it lets the test end."""
     net = fastnn.Network([1, 50, 1] if solver == "lm" else [1, 3000, 3000, 1], "tanh", seed=0)
     X = np.broadcast_to(np.int8(1), (20_000_000, 1))
-    threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
+    press_ctrl_c_soon()
     with pytest.raises(KeyboardInterrupt):
         fastnn.train(net, X, X, solver, tol=0)
         time.sleep(5)
@@ -130,12 +137,12 @@ def test_ctrl_c_leaves_a_usable_model(backend, solver):
     assert process_state()[0]
 
 
-def test_an_estimator_does_not_swallow_ctrl_c():
+def test_an_estimator_does_not_swallow_ctrl_c(press_ctrl_c_soon):
     mlp, (_, X, Y) = (
         fastnn.MLPRegressor(max_iter=10**9, n_iter_no_change=np.inf),
         problem([3, 2], 99),
     )
-    threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
+    press_ctrl_c_soon()
     with pytest.raises(KeyboardInterrupt):
         mlp.fit(X, Y)
     assert np.isfinite(mlp.partial_fit(X, Y).predict(X)).all()
@@ -218,6 +225,7 @@ def test_no_attribute_can_crash_the_interpreter(backend, data, value):
     assert np.isfinite(problem([5, 4, 2], 30)[0].predict(X)).all()
 
 
+@pytest.mark.filterwarnings("ignore:Setting the shape")
 def test_a_callback_cannot_pull_the_data_from_under_the_kernels(backend):
     net, X, _ = problem([6, 4, 3], 40, loss="cross_entropy")
     labels = np.arange(40) % 3

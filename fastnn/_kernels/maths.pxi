@@ -123,9 +123,10 @@ cdef inline vec tanh(vec x) noexcept nogil:
     else:
         odd = r * t * (t * splat(1 / 495.0) + splat(4 / 33.0))
         even = t * (t * (t * splat(1 / 10395.0) + splat(2 / 99.0)) + splat(5 / 11.0))
-    cdef vec above = r + odd, below = splat(1) + even
     cdef vec minus = power - splat(1), plus = power + splat(1)
-    cdef vec result = (minus * below + plus * above) / (plus * below + minus * above)
+    # The large terms nearly cancel, so they meet before the small ones round them.
+    cdef vec above = (plus * r + minus) + (minus * even + plus * odd)
+    cdef vec result = above / (minus * (r + odd) + (plus * even + plus))
     return from_bits(to_bits(result) | (to_bits(x) & to_bits(splat(-0.0))))
 
 
