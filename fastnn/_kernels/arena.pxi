@@ -9,13 +9,12 @@ cdef list IDLE_ARENAS = []
 @cython.final
 cdef class Arena:
     cdef void* levels
-    cdef void* memory
+    cdef cnp.ndarray memory  # numpy asks the system for huge pages
     cdef index depth
     cdef index n_bytes
 
     def __dealloc__(self):
         free(self.levels)
-        free(self.memory)
 
     cdef void release(self) noexcept:
         if self.n_bytes <= MAX_KEPT_BYTES and len(IDLE_ARENAS) < 4:
@@ -44,7 +43,7 @@ cdef Arena plan_job(Job* job, Purpose purpose, index rows, bint own_gradient):
     cut_rows(job, rows)
     lay_out(job, rows)
 
-    n_blocks = min(job.n_chunks, job.n_threads)
+    n_blocks = blocks_at_once(job)
     if purpose == TRAINING:
         n_gradients += job.n_chunks - 1
     n_bytes = sizeof(real) * (
@@ -52,9 +51,9 @@ cdef Arena plan_job(Job* job, Purpose purpose, index rows, bint own_gradient):
         + n_gradients * gradient_size(job.model)
     )
     if arena.n_bytes < n_bytes:
-        grow(&arena.memory, n_bytes)
+        arena.memory = np.zeros(n_bytes, np.uint8)
         arena.n_bytes = n_bytes
-    job.blocks = <real*>((<size_t>arena.memory + 63) // 64 * 64)
+    job.blocks = <real*>((<size_t>cnp.PyArray_DATA(arena.memory) + 63) // 64 * 64)
     job.threads = job.blocks + n_blocks * job.block_size
     job.gradients = job.threads + job.n_threads * job.thread_size
     return arena

@@ -4,7 +4,7 @@ cdef inline void start_block(
     Block* b, Job* job, Selection rows, index position, int thread
 ) noexcept nogil:
     b.job, b.rows, b.position, b.thread = job, rows, position, thread
-    b.n_threads = job.n_threads if job.n_chunks == 1 else 1
+    b.n_threads = job.n_threads if job.shares_layers else 1
     b.scratch = job.blocks + thread * job.block_size
     b.inputs = level_matrix(b, 0, job.levels[0].values_at)
 

@@ -62,7 +62,7 @@ cdef inline bint can_fuse(const Descent* d) noexcept nogil:
     cdef const Job* job = d.job
     return (
         job.model.n_params >= FUSED_NETWORK and d.batch_size <= job.block_rows
-        and not d.clip_norm and not job.sparse.starts
+        and job.n_chunks == 1 and not d.clip_norm and not job.sparse.starts
     )
 
 

@@ -31,10 +31,13 @@ cdef inline void dot_tile(
     cdef real* c = element(p.c, row, col)
     cdef index c_row_step = p.c.row_step, left = p.a.cols
     cdef bint add = p.finish == ADD_TO_C
+    # b may be the user's rows, still in memory. Each tile fetches one of the next columns.
+    cdef index ahead = (2 * DOT_WIDTH + row // DOT_HEIGHT % DOT_WIDTH) * p.b.col_step
     cdef int i
     for i in range(DOT_SIZE):
         acc[i] = splat(0)
     while left >= LANES:
+        prefetch(b + ahead)
         dot_step(acc, p, a, b, LANES, height, width)
         a, b, left = advanced(a, LANES), advanced(b, LANES), left - LANES
     if left:
@@ -46,24 +49,26 @@ cdef inline void dot_tile(
         put_few(c + i * c_row_step, sums + i * DOT_WIDTH, width, add)
 
 
-cdef inline void dot_rows(const Product* p, index row, int height) noexcept nogil:
-    cdef index col, rest = p.c.cols % DOT_WIDTH, whole = p.c.cols - rest
-    for col from 0 <= col < whole by DOT_WIDTH:
-        dot_tile(p, row, col, height, DOT_WIDTH)
+cdef inline void dot_columns(const Product* p, index col, int width) noexcept nogil:
+    cdef index row, rest = p.c.rows % DOT_HEIGHT, whole = p.c.rows - rest
+    for row from 0 <= row < whole by DOT_HEIGHT:
+        dot_tile(p, row, col, DOT_HEIGHT, width)
     if rest == 1:
-        dot_tile(p, row, whole, height, 1)
+        dot_tile(p, whole, col, 1, width)
     elif rest == 2:
-        dot_tile(p, row, whole, height, 2)
+        dot_tile(p, whole, col, 2, width)
     elif rest:
-        dot_tile(p, row, whole, height, DOT_WIDTH - 1)
+        dot_tile(p, whole, col, 3, width)
 
 
 cdef void multiply_by_dots(const Product* p) noexcept nogil:
     """c = a @ b, or c += a @ b, where c's and a's rows and b's columns are contiguous."""
-    cdef index row, rest = p.c.rows % DOT_HEIGHT, whole = p.c.rows - rest
-    for row from 0 <= row < whole by DOT_HEIGHT:
-        dot_rows(p, row, DOT_HEIGHT)
-    if rest & 2:
-        dot_rows(p, whole, 2)
-    if rest & 1:
-        dot_rows(p, p.c.rows - 1, 1)
+    cdef index col, rest = p.c.cols % DOT_WIDTH, whole = p.c.cols - rest
+    for col from 0 <= col < whole by DOT_WIDTH:
+        dot_columns(p, col, DOT_WIDTH)
+    if rest == 1:
+        dot_columns(p, whole, 1)
+    elif rest == 2:
+        dot_columns(p, whole, 2)
+    elif rest:
+        dot_columns(p, whole, DOT_WIDTH - 1)

@@ -49,11 +49,6 @@ cdef inline void activate_slice(
         )
 
 
-cdef void product_slice(void* context, index task, int thread) noexcept nogil:
-    cdef Product part
-    multiply(stage_slice(<Stage*>context, task, &part), pack_of((<Stage*>context).block, thread))
-
-
 cdef void forward_slice(void* context, index task, int thread) noexcept nogil:
     cdef Stage* stage = <Stage*>context
     cdef Product part
@@ -61,6 +56,18 @@ cdef void forward_slice(void* context, index task, int thread) noexcept nogil:
     multiply(p, pack_of(stage.block, thread))
     if p.finish != RECTIFY:
         activate_slice(stage.block, stage.layer, p.c, task * stage.slice_cols)
+
+
+cdef void dotted_slice(void* context, index task, int _thread) noexcept nogil:
+    cdef Stage* stage = <Stage*>context
+    cdef Product part
+    cdef Product* p = stage_slice(stage, task, &part)
+    cdef index unit, row
+    for unit in range(p.c.rows):
+        for row from 0 <= row < p.c.cols by LANES:
+            store(element(p.c, unit, row), splat(p.bias[unit]))
+    multiply_by_dots(p)
+    activate_slice(stage.block, stage.layer, p.c, task * stage.slice_cols)
 
 
 cdef void half_slice(void* context, index task, int thread) noexcept nogil:
@@ -113,12 +120,11 @@ cdef inline void forward_layer(const Block* b, int layer) noexcept nogil:
         activate_slice(b, 0, outputs, 0)
     elif level.halves_at:
         forward_in_halves(&stage)
-    elif level.turned:
-        p.c = scratch_matrix(b.scratch + b.job.deltas_at[0], outputs.rows, outputs.cols, True)
-        run_stage(&stage, product_slice)
-        copy_matrix(outputs, p.c)
-        if not rectify:
-            activate_slice(b, layer, transposed(outputs), 0)
+    elif level.dotted:
+        p.b = scratch_matrix(b.scratch + b.job.deltas_at[0], p.b.rows, p.b.cols, False)
+        copy_matrix(p.b, weights_of(m, layer))
+        p.finish = ADD_TO_C
+        run_stage(&stage, dotted_slice)
     else:
         run_stage(&stage, forward_slice)
 

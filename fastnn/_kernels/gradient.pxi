@@ -64,7 +64,7 @@ cdef int sum_batch(
         r.chunk_rows = round_up(ceil_div(r.rows.count, job.n_chunks), LANES)
         r.n_chunks = ceil_div(r.rows.count, r.chunk_rows)
         memset(r.arrivals, 0, sizeof(r.arrivals))
-        run_tasks(chunk_task, &r, r.n_chunks, job.n_threads)
+        run_tasks(chunk_task, &r, r.n_chunks, blocks_at_once(job))
         for chunk in range(r.n_chunks):
             loss[0] += r.losses[chunk]
         r.position, r.add = r.position + r.rows.count, True

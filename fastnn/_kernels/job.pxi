@@ -24,7 +24,7 @@ cdef enum Purpose:
 cdef struct Level:  # the inputs, or one layer's outputs
     index width
     bint by_rows  # vectors run along a row's units; otherwise along the rows, for each unit
-    bint turned  # made along the units, then transposed
+    bint dotted  # made by dot products, from a level that runs the other way
     bint best_below[2]  # for each value of by_rows, that of the level below
     index halves_at  # where the layer below cuts its inputs between two threads, or 0
     index values_at
@@ -53,6 +53,7 @@ cdef struct Job:
     index row_work
     index round_rows
     index n_chunks
+    bint shares_layers  # threads work on one block together
     index block_rows
     Level* levels
     index deltas_at[2]

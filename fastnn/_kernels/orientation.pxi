@@ -22,8 +22,12 @@ cdef inline double turning_cost(index rows, index cols) noexcept nogil:
     return squares * round_up(max(rows, cols), LANES) * TURNING
 
 
-cdef inline double turned_forward_cost(const Layer* layer, index rows) noexcept nogil:
-    return product_cost(rows, layer.n_out, layer.n_in) + turning_cost(rows, layer.n_out)
+cdef inline double dots_cost(index rows, index cols, index depth) noexcept nogil:
+    return rows * cols * (ceil_div(depth, LANES) + LANE_SUM)
+
+
+cdef inline double dotted_forward_cost(const Layer* layer, index rows) noexcept nogil:
+    return dots_cost(rows, layer.n_out, layer.n_in) + turning_cost(layer.n_in, layer.n_out)
 
 
 cdef inline double reading_cost(const Layer* layer, index rows) noexcept nogil:
@@ -41,7 +45,7 @@ cdef inline double forward_cost(
     if outputs_by_rows:
         return product_cost(rows, layer.n_out, layer.n_in)
     if inputs_by_rows:
-        return min(turned_forward_cost(layer, rows), direct_forward_cost(layer, rows))
+        return min(dotted_forward_cost(layer, rows), direct_forward_cost(layer, rows))
     return product_cost(layer.n_out, rows, layer.n_in)
 
 
@@ -55,7 +59,7 @@ cdef inline double backward_cost(
     elif inputs_by_rows:
         cost = product_cost(n_out, n_in, rows) + turning_cost(n_in, n_out)
     else:
-        cost = n_in * n_out * (ceil_div(rows, LANES) + LANE_SUM)
+        cost = dots_cost(n_in, n_out, rows)
     if layer.offset == 0:
         return cost
     if inputs_by_rows:
@@ -108,8 +112,8 @@ cdef void choose_cheapest(Job* job, index rows) noexcept nogil:
     for level in range(job.model.depth, 0, -1):
         layer, below = &job.model.layers[level - 1], job.levels[level].best_below[by_rows]
         job.levels[level].by_rows = by_rows
-        job.levels[level].turned = below and not by_rows and (
-            turned_forward_cost(layer, rows) < direct_forward_cost(layer, rows)
+        job.levels[level].dotted = below and not by_rows and (
+            dotted_forward_cost(layer, rows) < direct_forward_cost(layer, rows)
         )
         by_rows = below
     job.levels[0].by_rows = by_rows
@@ -120,6 +124,6 @@ cdef inline void orient(Job* job, index rows) noexcept nogil:
     cdef int level
     for level in range(m.depth + 1):
         job.levels[level].width = m.layers[level - 1].n_out if level else m.layers[0].n_in
-        job.levels[level].by_rows, job.levels[level].turned = not job.unit_major, False
+        job.levels[level].by_rows, job.levels[level].dotted = not job.unit_major, False
     if rows > THIN and not job.unit_major:
         choose_cheapest(job, rows)

@@ -11,6 +11,7 @@ cdef enum:
     CACHED_BLOCK_SIZE = 640 * KIB  # within the second-level cache
     MAX_BLOCK_SIZE = 8192 * KIB
     MAX_CHUNKS = 32
+    MAX_GRADIENTS = 32768 * KIB  # of all the chunks
     MAX_SLICES = 256
     # Work is counted in single-precision multiply-adds.
     TASK_WORK = 200000  # less is done before another thread could have helped
@@ -35,6 +36,21 @@ cdef inline index gradient_slice(const Layer* layer, index rows) noexcept nogil:
     return round_up(ceil_div(layer.n_in, count), LANES if layer.n_out < NARROW else 1)
 
 
+cdef inline bint worth_a_chunk(const Job* job, index rows) noexcept nogil:
+    """Whether to give a thread this many rows of its own, and not a share of each layer."""
+    cdef const Model* m = job.model
+    cdef bint first_cut = job.n_chunks == 1
+    if rows * job.row_work < TASK_WORK:
+        return False
+    if m.n_params <= SMALL_NETWORK and rows >= (64 if first_cut else 192):
+        return True
+    if job.purpose != TRAINING:
+        return rows >= (192 if not first_cut else 64 if m.n_params > SMALL_NETWORK else 8)
+    if m.n_params <= SMALL_NETWORK:  # which moves less between the cores: gradients or values?
+        return first_cut and rows >= 16 and m.n_params <= 2 * rows * (m.n_units + job.inputs.cols)
+    return rows >= 384 and 2 * job.n_chunks * m.n_params <= MAX_GRADIENTS and not job.sparse.starts
+
+
 cdef inline void cut_rows(Job* job, index rows) noexcept nogil:
     cdef const Model* m = job.model
     cdef index macs = m.n_params, row_size = m.n_units * (1 if job.purpose == PREDICTION else 3)
@@ -44,23 +60,26 @@ cdef inline void cut_rows(Job* job, index rows) noexcept nogil:
     else:
         row_size += job.inputs.cols
     job.row_work = (macs * (1 if job.purpose == PREDICTION else 3) + 32 * m.n_units + 64) * MAC_WORK
-    job.round_rows = max(min(ROUND_WORK // job.row_work, 1 << 20) // limit, 1) * limit
+    job.round_rows = max(min(4 * <index>ROUND_WORK // job.row_work, 1 << 20) // limit, 1) * limit
     rows = min(rows, job.round_rows)
 
     job.n_chunks = 1
-    if m.n_params <= SMALL_NETWORK or job.purpose != TRAINING:
-        while (
-            job.n_chunks < MAX_CHUNKS
-            and rows >= 2 * job.n_chunks * (64 if job.n_chunks == 1 else 192)
-            and rows * job.row_work >= 2 * job.n_chunks * TASK_WORK
-        ):
-            job.n_chunks *= 2
+    while job.n_chunks < MAX_CHUNKS and worth_a_chunk(job, rows // (2 * job.n_chunks)):
+        job.n_chunks *= 2
     if m.n_params <= SMALL_NETWORK and rows > 128:
         limit = max(min(CACHED_BLOCK_SIZE // row_size, limit) // 64, 1) * 64
     limit = min(limit, max(MAX_BLOCK_SIZE // row_size // LANES, 1) * LANES)
     job.block_rows = min(limit, round_up(ceil_div(rows, job.n_chunks), LANES))
     if rows * job.row_work < TASK_WORK and m.n_params < FUSED_NETWORK:
         job.n_threads = 1
+    # This alone depends on the threads, and changes no sum.
+    job.shares_layers = job.n_chunks == 1 or (
+        job.n_threads >= 4 * job.n_chunks and m.n_params > SMALL_NETWORK
+    )
+
+
+cdef inline int blocks_at_once(const Job* job) noexcept nogil:
+    return 1 if job.shares_layers else <int>min(job.n_chunks, job.n_threads)
 
 
 cdef inline bint needs_slopes(const Job* job, int layer) noexcept nogil:
@@ -107,8 +126,8 @@ cdef inline void lay_out(Job* job, index rows) noexcept nogil:
             size = level.width * (job.block_rows + LINE)
         level.values_at = reserve(job, size if i or not job.sparse.starts else 0)
         level.slopes_at = reserve(job, size) if i and needs_slopes(job, i - 1) else 0
-        if level.turned:
-            largest = max(largest, rows * padded_length(level.width))
+        if level.dotted:
+            largest = max(largest, level.width * padded_length(m.layers[i - 1].n_in))
         if i and job.purpose != PREDICTION:
             largest = max(largest, size)
             level.slice_units = gradient_slice(&m.layers[i - 1], rows)

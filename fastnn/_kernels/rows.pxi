@@ -2,6 +2,7 @@
 
 cdef enum:
     PIECE = 64
+    ROWS_AHEAD = 6
 
 cdef struct Table:
     const char* data  # NULL when absent
@@ -77,6 +78,13 @@ cdef inline real to_real(number value) noexcept nogil:
         return <real>value
 
 
+cdef inline void fetch_start(const void* row, index n_bytes) noexcept nogil:
+    """The processor cannot guess where a shuffled row starts, but follows it from there."""
+    cdef index at
+    for at in range(0, min(n_bytes, 256) + 63, 64):
+        prefetch(<const char*>row + at)
+
+
 cdef void convert_rows(
     Matrix target, const number* data, const Table* t, Selection rows
 ) noexcept nogil:
@@ -84,11 +92,13 @@ cdef void convert_rows(
     cdef index col_step = t.col_stride // <index>sizeof(number)
     cdef const number* source
     cdef real* line
-    cdef index row, col
+    cdef index row, col, row_bytes = target.cols * sizeof(number)
     cdef bint are_reals = holds_reals(t)
     if target.col_step == 1 and col_step == 1:
         for row in range(rows.count):
             source, line = data + selected(rows, row) * row_step, element(target, row, 0)
+            if rows.order and row + ROWS_AHEAD < rows.count:
+                fetch_start(data + selected(rows, row + ROWS_AHEAD) * row_step, row_bytes)
             if are_reals:
                 move_line(line, <const real*>source, target.cols, True, False)
             else:

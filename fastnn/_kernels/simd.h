@@ -93,6 +93,8 @@ PRIMITIVE vec square_root(vec v) {
 }
 #endif
 
+#define prefetch __builtin_prefetch
+
 /* These touch only `count` elements, 1 to LANES. The other lanes load as zero. */
 PRIMITIVE vec load_first(const real *from, int count) {
     if (__builtin_constant_p(count) && count == LANES) return load(from);

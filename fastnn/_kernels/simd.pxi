@@ -32,6 +32,7 @@ cdef extern from "simd.h" nogil:
     vec at_least(vec v, vec low)
     vec at_most(vec v, vec high)
     vec square_root(vec v)
+    void prefetch(const void* address)
     void trade_lanes(vec* a, vec* b, int size)
     void* opaque(const void* pointer)
     vec in_register(vec v)
