@@ -33,9 +33,10 @@ cdef inline void dot_tile(
     cdef bint add = p.finish == ADD_TO_C
     # b may be the user's rows, still in memory. Each tile fetches one of the next columns.
     cdef index ahead = (2 * DOT_WIDTH + row // DOT_HEIGHT % DOT_WIDTH) * p.b.col_step
-    cdef int i
-    for i in range(DOT_SIZE):
-        acc[i] = splat(0)
+    cdef int i, j
+    for i in range(DOT_HEIGHT):
+        for j in range(DOT_WIDTH):
+            acc[i * DOT_WIDTH + j] = splat(0)
     while left >= LANES:
         prefetch(b + ahead)
         dot_step(acc, p, a, b, LANES, height, width)

@@ -125,7 +125,7 @@ cdef inline vec tanh(vec x) noexcept nogil:
         even = t * (t * (t * splat(1 / 10395.0) + splat(2 / 99.0)) + splat(5 / 11.0))
     cdef vec minus = power - splat(1), plus = power + splat(1)
     # The large terms nearly cancel, so they meet before the small ones round them.
-    cdef vec above = (plus * r + minus) + (minus * even + plus * odd)
+    cdef vec above = minus * even + (plus * odd + (plus * r + minus))
     cdef vec result = above / (minus * (r + odd) + (plus * even + plus))
     return from_bits(to_bits(result) | (to_bits(x) & to_bits(splat(-0.0))))
 

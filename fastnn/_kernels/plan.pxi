@@ -24,15 +24,16 @@ cdef inline index even_size(index total, index limit, index multiple) noexcept n
     return total if total <= limit else round_up(ceil_div(total, ceil_div(total, limit)), multiple)
 
 
-cdef inline index gradient_slice(const Layer* layer, index rows) noexcept nogil:
+cdef inline index gradient_slice(const Job* job, const Layer* layer, index rows) noexcept nogil:
     """How many input units' weights make one task."""
     cdef index count, size = layer.n_in * layer.n_out
     if size * (rows + 16) * MAC_WORK < 2 * TASK_WORK:
         return layer.n_in
     count = ceil_div(size, 32 * KIB)
     if rows > 3 * MAX_HEIGHT:
-        count = min(count, ceil_div(layer.n_in, 16 * MAX_HEIGHT))  # each task reads all the deltas
-    count = min(round_up(count, 2), <index>MAX_SLICES)
+        # Each task packs all the deltas. A slice that is not applied at once need not be small.
+        count = min(count, ceil_div(layer.n_in, MAX_HEIGHT * (16 if job.n_chunks == 1 else 96)))
+    count = min(round_up(count, 2 if job.shares_layers else 1), <index>MAX_SLICES)
     return round_up(ceil_div(layer.n_in, count), LANES if layer.n_out < NARROW else 1)
 
 
@@ -130,7 +131,7 @@ cdef inline void lay_out(Job* job, index rows) noexcept nogil:
             largest = max(largest, level.width * padded_length(m.layers[i - 1].n_in))
         if i and job.purpose != PREDICTION:
             largest = max(largest, size)
-            level.slice_units = gradient_slice(&m.layers[i - 1], rows)
+            level.slice_units = gradient_slice(job, &m.layers[i - 1], rows)
             size = (round_up(level.slice_units, LANES) + LINE) * level.width
             job.slice_size = max(job.slice_size, round_up(size, LINE))
             if shares_weights(job, i - 1, rows):

@@ -52,8 +52,9 @@ cdef inline void start_tile(
     cdef int i, j
     cdef vec bias
     if t.start == FROM_ZERO:
-        for i in range(height * width):
-            acc[i] = splat(0)
+        for i in range(height):  # compilers unroll no loop of more than 16 turns
+            for j in range(width):
+                acc[i * width + j] = splat(0)
     elif t.start == FROM_COLUMN_BIAS:
         for j in range(width):
             bias = load_first(t.bias + col + j * LANES, t.last_lanes if j == width - 1 else LANES)
