@@ -14,6 +14,18 @@ Rows: TypeAlias = Any  # checked inputs: a numeric array or a CSR matrix
 
 TILE_ELEMENTS = 1 << 18
 CACHE_LINE = 64
+READABLE = frozenset(np.dtype(code) for code in "?bBhHiIlLqQefd")
+
+
+def is_clean(X: TableLike, n_columns: int) -> bool:
+    """Whether X is a matrix that the backends can read as it lies."""
+    return (
+        type(X) is np.ndarray
+        and X.ndim == 2
+        and X.size >= n_columns == X.shape[1]
+        and X.dtype in READABLE
+        and X.flags.aligned
+    )
 
 
 def row_tiles(n_rows: int, row_size: int, min_rows: int = 1) -> Iterator[slice]:

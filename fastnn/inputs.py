@@ -2,17 +2,17 @@
 
 import math
 import sys
-from typing import Any, NoReturn
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from fastnn.arrays import Array, DType, Rows, TableLike, row_tiles
+from fastnn.arrays import READABLE, Array, DType, Rows, TableLike, row_tiles
 from fastnn.backends.architecture import Architecture
 from fastnn.backends.interface import Dataset
 from fastnn.backends.losses import LOSSES
 from fastnn.options import check_number
 
-READABLE = frozenset(np.dtype(code) for code in "?bBhHiIlLqQefd")
 LARGEST = {np.dtype(kind): float(np.finfo(kind).max) for kind in (np.float32, np.float64)}
 
 
@@ -22,17 +22,6 @@ def is_sparse(X: TableLike) -> bool:
 
 def is_lazy(X: TableLike) -> bool:
     return "dask.array" in sys.modules and isinstance(X, sys.modules["dask.array"].Array)
-
-
-def is_clean(X: TableLike, n_columns: int) -> bool:
-    """Whether X is a matrix that needs no conversion. Quick, for one-row predictions."""
-    return (
-        type(X) is np.ndarray
-        and X.ndim == 2
-        and X.size >= n_columns == X.shape[1]
-        and X.dtype in READABLE
-        and X.flags.aligned
-    )
 
 
 def as_numbers(name: str, values: TableLike) -> Array:
@@ -87,27 +76,33 @@ def as_rows(X: TableLike, n_in: int, dtype: DType) -> Rows:
     return rows
 
 
-def _refuse_values(name: str, tile: Array, first_row: int | None, dtype: DType) -> NoReturn:
-    position = np.argwhere(~(np.abs(tile, dtype=np.float64) <= LARGEST[dtype]))[0]
-    value = float(tile[tuple(position)])
-    if math.isfinite(value):
-        flaw = f"a value too large for {dtype} ({value:g})"
-    else:
-        flaw = "NaN" if math.isnan(value) else "infinity"
-    place = "" if first_row is None else f" in row {first_row + position[0]}"
-    if place and tile.ndim == 2:
-        place += f", column {position[1]}"
-    raise ValueError(f"{name} contains {flaw}{place}")
+def _tiles(values: Array) -> Iterator[slice]:
+    return row_tiles(len(values), values.size // max(len(values), 1))
+
+
+def _refuse_values(name: str, values: Array, dtype: DType, locate: bool) -> None:
+    for rows in _tiles(values):
+        for position in np.argwhere(~(np.abs(values[rows], dtype=np.float64) <= LARGEST[dtype])):
+            value = float(values[rows][tuple(position)])
+            if math.isfinite(value):
+                flaw = f"a value too large for {dtype} ({value:g})"
+            else:
+                flaw = "NaN" if math.isnan(value) else "infinity"
+            place = f" in row {rows.start + position[0]}" if locate else ""
+            if locate and values.ndim == 2:
+                place += f", column {position[1]}"
+            raise ValueError(f"{name} contains {flaw}{place}")
 
 
 def value_range(name: str, values: Array, dtype: DType, locate: bool = True) -> tuple[float, float]:
     """The least and the greatest value, all of which must be finite in `dtype`."""
     lowest, highest = math.inf, -math.inf
-    for rows in row_tiles(len(values), values.size // max(len(values), 1)):
-        tile = values[rows]
+    along_memory = values.T if values.flags.f_contiguous else values
+    for rows in _tiles(along_memory):
+        tile = along_memory[rows]
         low, high = float(np.minimum.reduce(tile, None)), float(np.maximum.reduce(tile, None))
         if not -LARGEST[dtype] <= low <= high <= LARGEST[dtype]:
-            _refuse_values(name, tile, rows.start if locate else None, dtype)
+            _refuse_values(name, values, dtype, locate)
         lowest, highest = min(lowest, low), max(highest, high)
     return lowest, highest
 

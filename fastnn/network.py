@@ -24,7 +24,6 @@ from fastnn.inputs import (
     check_finite,
     check_shape,
     check_total_weight,
-    is_clean,
     is_lazy,
 )
 from fastnn.options import check_number
@@ -181,12 +180,12 @@ class Network:
 
     def predict(self, X: TableLike, *, logits: bool = False) -> Array:
         """The outputs, (n_rows, n_out), or with `logits` what goes into the output activation."""
-        if not is_clean(X, self._n_in):
-            if is_lazy(X):
-                return self._predict_lazily(X, logits)
-            X = self._rows(X)
         passes, n_threads = self.backend()
-        outputs = passes.predict(X, logits, n_threads)
+        if type(X) is np.ndarray and (outputs := passes.predict(X, logits, n_threads)) is not None:
+            return outputs
+        if is_lazy(X):
+            return self._predict_lazily(X, logits)
+        outputs = passes.predict(X := self._rows(X), logits, n_threads)
         return self._refuse(X) if outputs is None else outputs
 
     def layer_outputs(self, X: TableLike) -> list[Array]:

@@ -124,9 +124,9 @@ cdef inline vec tanh(vec x) noexcept nogil:
         odd = r * t * (t * splat(1 / 495.0) + splat(4 / 33.0))
         even = t * (t * (t * splat(1 / 10395.0) + splat(2 / 99.0)) + splat(5 / 11.0))
     cdef vec minus = power - splat(1), plus = power + splat(1)
-    # The large terms nearly cancel, so they meet before the small ones round them.
-    cdef vec above = minus * even + (plus * odd + (plus * r + minus))
-    cdef vec result = above / (minus * (r + odd) + (plus * even + plus))
+    # The small terms are summed first, so that only one sum rounds at full size.
+    cdef vec above = minus + (plus * (r + odd) + minus * even)
+    cdef vec result = above / (plus + (minus * (r + odd) + plus * even))
     return from_bits(to_bits(result) | (to_bits(x) & to_bits(splat(-0.0))))
 
 

@@ -80,8 +80,11 @@ cdef int run_row_pass(Job* job, Purpose purpose, Report report, void* results) e
     cdef Pacer pacer = enter_kernels(INFINITY)
     job.check_inputs = True
     try:
-        with nogil:
+        if job.inputs.rows * job.row_work < BRIEF_WORK:
             report_rows(job, report, results, &pacer)
+        else:
+            with nogil:
+                report_rows(job, report, results, &pacer)
     finally:
         leave_kernels(&pacer)
     arena.release()
@@ -128,6 +131,8 @@ cdef class Passes:
 
     def predict(self, X, bint logits, int n_threads):
         cdef Job job
+        if cnp.PyArray_Check(X) and not is_readable(X, self.n_in):
+            return None
         _held = self.start(&job, X, n_threads)
         result = new_array(2, [job.inputs.rows, self.n_out])
         report = report_logits if logits else report_outputs

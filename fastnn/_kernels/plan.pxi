@@ -14,8 +14,9 @@ cdef enum:
     MAX_GRADIENTS = 32768 * KIB  # of all the chunks
     MAX_SLICES = 256
     # Work is counted in single-precision multiply-adds.
+    BRIEF_WORK = 20000  # less is done before the GIL could have changed hands
     TASK_WORK = 200000  # less is done before another thread could have helped
-    ROUND_WORK = 2000000000  # between two looks for Ctrl-C
+    ROUND_GIGAWORK = 4  # between two looks for Ctrl-C
     MAC_WORK = REAL_BITS // 32
 
 
@@ -61,7 +62,8 @@ cdef inline void cut_rows(Job* job, index rows) noexcept nogil:
     else:
         row_size += job.inputs.cols
     job.row_work = (macs * (1 if job.purpose == PREDICTION else 3) + 32 * m.n_units + 64) * MAC_WORK
-    job.round_rows = max(min(4 * <index>ROUND_WORK // job.row_work, 1 << 20) // limit, 1) * limit
+    job.round_rows = min((<index>ROUND_GIGAWORK << 30) // job.row_work, 1 << 20)
+    job.round_rows = max(job.round_rows // limit, 1) * limit
     rows = min(rows, job.round_rows)
 
     job.n_chunks = 1

@@ -35,6 +35,15 @@ ctypedef fused number:
     uint64_t
 
 
+cdef inline bint is_readable(cnp.ndarray array, index cols) noexcept:
+    cdef int kind = cnp.PyArray_TYPE(array)
+    return (
+        array.ndim == 2 and array.shape[0] > 0 and array.shape[1] == cols
+        and (kind <= cnp.NPY_DOUBLE or kind == cnp.NPY_FLOAT16)
+        and cnp.PyArray_CHKFLAGS(array, cnp.NPY_ARRAY_ALIGNED) and cnp.PyArray_ISNOTSWAPPED(array)
+    )
+
+
 cdef Table as_table(cnp.ndarray array):
     """A view of an aligned numeric array in native byte order. A vector is one column."""
     cdef bint flat = array.ndim == 1

@@ -58,7 +58,8 @@ class Passes(Protocol):
     The first three passes return None if X holds a NaN or an infinity.
     """
 
-    def predict(self, X: Rows, logits: bool, n_threads: int, /) -> Array | None: ...
+    def predict(self, X: Rows, logits: bool, n_threads: int, /) -> Array | None:
+        """Takes any array, and gives None unless `is_clean`: that test is cheaper here."""
 
     def layer_outputs(self, X: Rows, n_threads: int, /) -> list[Array] | None:
         """Every hidden layer's values, then the outputs."""

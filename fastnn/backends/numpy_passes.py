@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fastnn.arrays import Array, Rows, row_tiles
+from fastnn.arrays import Array, Rows, is_clean, row_tiles
 from fastnn.backends.activations import ACTIVATIONS
 from fastnn.backends.architecture import Architecture
 from fastnn.backends.interface import Dataset, OptimizerState, Rule
@@ -28,6 +28,8 @@ class Passes:
         self.loss_parameters = architecture.loss_parameters(params.dtype)
 
     def predict(self, X: Rows, logits: bool, n_threads: int) -> Array | None:
+        if isinstance(X, np.ndarray) and not is_clean(X, len(self.weights[0])):
+            return None
         results = self._levels(X, [-1], logits)
         return None if results is None else results[0]
 

@@ -9,11 +9,10 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fastnn.arrays import Array, Rows, TableLike
+from fastnn.arrays import Array, Rows, TableLike, is_clean
 from fastnn.backends.interface import OptimizerState
 from fastnn.estimators.conventions import using_jobs
 from fastnn.estimators.parameters import activation_names
-from fastnn.inputs import is_clean
 from fastnn.network import Network
 
 T = TypeVar("T")
