@@ -6,6 +6,7 @@ ctypedef double (*RunAction)(
 
 cdef struct Descent:
     Job* job
+    Trial* trials
     Update update
     real* gradient  # NULL when each slice is applied as it is made
     const index* order
@@ -102,18 +103,19 @@ cdef int take_step(
 cdef int run_epoch(Descent* d, double rate, double* mean_loss, Pacer* pacer) except -1 nogil:
     """Returns whether to go on: not after divergence, nor past the deadline."""
     cdef Selection rows = Selection(d.order, 0, d.job.inputs.rows), batch
-    cdef index done = 0, update_work = 16 * d.job.model.n_params
+    cdef index done = 0
     cdef double total = 0, objective
     cdef bint going = True
+    cdef Lap lap
     if d.shuffled:
         shuffle(d.shuffled, rows.count, d.job.seed, d.job.step)
     while going and done < rows.count:
         batch = part_of(rows, done, d.batch_size)
+        lap = start_lap(d.job, d.trials, batch.count)
         take_step(d, batch, rate, &objective, pacer)
+        end_lap(d.job, lap)
         total += objective * batch.count
         done += batch.count
-        going = isfinite(total) and not out_of_time(
-            pacer, batch.count * d.job.row_work + update_work + 10000
-        )
+        going = isfinite(total) and not out_of_time(pacer, lap.work + 10000)
     mean_loss[0] = total / done
     return going

@@ -61,7 +61,7 @@ cdef int sum_batch(
     r.job, r.gradient, r.add, r.position = job, gradient, add, 0
     while r.position < rows.count:
         r.rows = part_of(rows, r.position, job.round_rows)
-        r.chunk_rows = round_up(ceil_div(r.rows.count, job.n_chunks), LANES)
+        r.chunk_rows = chunk_rows(job, r.rows.count)
         r.n_chunks = ceil_div(r.rows.count, r.chunk_rows)
         memset(r.arrivals, 0, sizeof(r.arrivals))
         run_tasks(chunk_task, &r, r.n_chunks, blocks_at_once(job))

@@ -51,6 +51,7 @@ cdef struct Job:
 
     Purpose purpose
     index row_work
+    index update_work
     index round_rows
     index n_chunks
     bint shares_layers  # threads work on one block together

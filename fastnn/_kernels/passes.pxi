@@ -37,6 +37,7 @@ include "orientation.pxi"
 include "plan.pxi"
 include "arena.pxi"
 include "pacer.pxi"
+include "trial.pxi"
 include "block.pxi"
 include "forward.pxi"
 include "backward.pxi"
@@ -74,23 +75,6 @@ cdef object attach_targets(Job* job, data):
         job.weights = as_table(data.weights)
 
 
-cdef int run_row_pass(Job* job, Purpose purpose, Report report, void* results) except -1:
-    """Returns whether the inputs were finite."""
-    cdef Arena arena = plan_job(job, purpose, job.inputs.rows, False)
-    cdef Pacer pacer = enter_kernels(INFINITY)
-    job.check_inputs = True
-    try:
-        if job.inputs.rows * job.row_work < BRIEF_WORK:
-            report_rows(job, report, results, &pacer)
-        else:
-            with nogil:
-                report_rows(job, report, results, &pacer)
-    finally:
-        leave_kernels(&pacer)
-    arena.release()
-    return not job.found_bad_input
-
-
 @cython.final
 @cython.auto_pickle(False)
 cdef class Passes:
@@ -99,6 +83,9 @@ cdef class Passes:
     cdef index n_out
     cdef real[::1] params
     cdef real[::1] loss_parameters
+    cdef Trial row_trials[N_TRIALS]
+    cdef Trial gradient_trials[N_TRIALS]
+    cdef Trial step_trials[N_TRIALS]
 
     def __cinit__(self, architecture, real[::1] params not None):
         cdef Model* m = &self.model
@@ -129,6 +116,24 @@ cdef class Passes:
         job.inputs = as_table(X)
         return X
 
+    cdef int run_rows(self, Job* job, Purpose purpose, Report report, void* results) except -1:
+        """Returns whether the inputs were finite."""
+        cdef Arena arena = plan_job(job, purpose, job.inputs.rows, False)
+        cdef Pacer pacer = enter_kernels(INFINITY)
+        cdef Lap lap = start_lap(job, self.row_trials, job.inputs.rows)
+        job.check_inputs = True
+        try:
+            if job.inputs.rows * job.row_work < BRIEF_WORK:
+                report_rows(job, report, results, &pacer)
+            else:
+                with nogil:
+                    report_rows(job, report, results, &pacer)
+        finally:
+            leave_kernels(&pacer)
+        end_lap(job, lap)
+        arena.release()
+        return not job.found_bad_input
+
     def predict(self, X, bint logits, int n_threads):
         cdef Job job
         if cnp.PyArray_Check(X) and not is_readable(X, self.n_in):
@@ -136,7 +141,8 @@ cdef class Passes:
         _held = self.start(&job, X, n_threads)
         result = new_array(2, [job.inputs.rows, self.n_out])
         report = report_logits if logits else report_outputs
-        return result if run_row_pass(&job, PREDICTION, report, cnp.PyArray_DATA(result)) else None
+        finite = self.run_rows(&job, PREDICTION, report, cnp.PyArray_DATA(result))
+        return result if finite else None
 
     def layer_outputs(self, X, int n_threads):
         cdef Job job
@@ -148,13 +154,13 @@ cdef class Passes:
         cdef size_t[::1] addresses = np.array(
             [<size_t>cnp.PyArray_DATA(result) for result in results], np.uintp
         )
-        return results if run_row_pass(&job, PREDICTION, report_layers, &addresses[0]) else None
+        return results if self.run_rows(&job, PREDICTION, report_layers, &addresses[0]) else None
 
     def input_jacobian(self, X, int n_threads):
         cdef Job job
         _held = self.start(&job, X, n_threads)
         result = new_array(3, [job.inputs.rows, self.n_out, self.n_in])
-        finite = run_row_pass(&job, DERIVATIVES, report_input_jacobian, cnp.PyArray_DATA(result))
+        finite = self.run_rows(&job, DERIVATIVES, report_input_jacobian, cnp.PyArray_DATA(result))
         return result if finite else None
 
     def parameter_jacobian(self, cnp.ndarray X not None, int n_threads):
@@ -162,7 +168,7 @@ cdef class Passes:
         self.start(&job, X, n_threads)
         job.unit_major = True
         result = new_array(3, [self.model.n_params, self.n_out, job.inputs.rows])
-        run_row_pass(&job, DERIVATIVES, report_parameter_jacobian, cnp.PyArray_DATA(result))
+        self.run_rows(&job, DERIVATIVES, report_parameter_jacobian, cnp.PyArray_DATA(result))
         return result
 
     def sum_losses(self, data, gradient, int n_threads):
@@ -173,11 +179,13 @@ cdef class Passes:
         attach_targets(&job, data)
         cdef Arena arena = plan_job(&job, TRAINING, job.inputs.rows, False)
         cdef Pacer pacer = enter_kernels(INFINITY)
+        cdef Lap lap = start_lap(&job, self.gradient_trials, job.inputs.rows)
         try:
             with nogil:
                 sum_batch(&job, Selection(NULL, 0, job.inputs.rows), &loss, total, True, &pacer)
         finally:
             leave_kernels(&pacer)
+        end_lap(&job, lap)
         arena.release()
         return loss
 
@@ -202,7 +210,7 @@ cdef class Passes:
             dropout = np.array([*rule.dropout, 0], np.float64)
             job.dropout = &dropout[0]
         cdef Descent d = Descent(
-            job=&job, gradient=NULL, order=NULL, shuffled=NULL,
+            job=&job, trials=&self.step_trials[0], gradient=NULL, order=NULL, shuffled=NULL,
             batch_size=min(rule.batch_size, job.inputs.rows), mean_weight=rule.mean_weight,
             penalty=rule.penalty, penalty_per_batch=rule.penalty_per_batch,
             weight_decay=rule.weight_decay, clip_norm=rule.clip_norm,

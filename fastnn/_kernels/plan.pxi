@@ -1,8 +1,7 @@
 # Decides, from a problem's shape alone, how a pass is cut up and where its scratch lies.
 #
-# A block of rows goes through the whole network at once. A small network gives each thread its own
-# blocks and a gradient for each chunk of them. A large one takes one block at a time, and threads
-# share each layer.
+# A block of rows goes through the whole network at once. With enough rows, each thread has its own
+# blocks, and each chunk of them a gradient. Otherwise threads share each layer of one block.
 
 cdef enum:
     SMALL_NETWORK = 512 * KIB  # parameters up to which a private gradient stays in cache
@@ -38,6 +37,10 @@ cdef inline index gradient_slice(const Job* job, const Layer* layer, index rows)
     return round_up(ceil_div(layer.n_in, count), LANES if layer.n_out < NARROW else 1)
 
 
+cdef inline index chunk_rows(const Job* job, index rows) noexcept nogil:
+    return round_up(ceil_div(rows, job.n_chunks), LANES)
+
+
 cdef inline bint worth_a_chunk(const Job* job, index rows) noexcept nogil:
     """Whether to give a thread this many rows of its own, and not a share of each layer."""
     cdef const Model* m = job.model
@@ -62,6 +65,7 @@ cdef inline void cut_rows(Job* job, index rows) noexcept nogil:
     else:
         row_size += job.inputs.cols
     job.row_work = (macs * (1 if job.purpose == PREDICTION else 3) + 32 * m.n_units + 64) * MAC_WORK
+    job.update_work = 16 * m.n_params * MAC_WORK if job.updates else 0
     job.round_rows = min((<index>ROUND_GIGAWORK << 30) // job.row_work, 1 << 20)
     job.round_rows = max(job.round_rows // limit, 1) * limit
     rows = min(rows, job.round_rows)
@@ -72,7 +76,7 @@ cdef inline void cut_rows(Job* job, index rows) noexcept nogil:
     if m.n_params <= SMALL_NETWORK and rows > 128:
         limit = max(min(CACHED_BLOCK_SIZE // row_size, limit) // 64, 1) * 64
     limit = min(limit, max(MAX_BLOCK_SIZE // row_size // LANES, 1) * LANES)
-    job.block_rows = min(limit, round_up(ceil_div(rows, job.n_chunks), LANES))
+    job.block_rows = min(limit, chunk_rows(job, rows))
     if rows * job.row_work < TASK_WORK and m.n_params < FUSED_NETWORK:
         job.n_threads = 1
     # This alone depends on the threads, and changes no sum.

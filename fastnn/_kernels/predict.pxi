@@ -22,7 +22,7 @@ cdef int report_rows(Job* job, Report report, void* results, Pacer* pacer) excep
     cdef RowPass p = RowPass(job, report, results, Selection(NULL, 0, 0), 0)
     while p.rows.first < job.inputs.rows and not job.found_bad_input:
         p.rows.count = min(job.round_rows, job.inputs.rows - p.rows.first)
-        p.block_rows = even_size(p.rows.count, job.block_rows, LANES)
+        p.block_rows = even_size(chunk_rows(job, p.rows.count), job.block_rows, LANES)
         run_tasks(row_task, &p, ceil_div(p.rows.count, p.block_rows), blocks_at_once(job))
         out_of_time(pacer, p.rows.count * job.row_work)
         p.rows.first += p.rows.count
