@@ -1,12 +1,15 @@
 """Timing, isolation and reporting, for all the benchmarks."""
 
+import functools
 import importlib
 import multiprocessing
 import os
+import signal
 import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import product
 from pathlib import Path
 from unittest import mock
 
@@ -45,11 +48,22 @@ def own_process(n_cores, **environment):
         pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
         os.sched_setaffinity(0, CORES[:n_cores])
         try:
-            pool.submit(int).result()
+            pid = pool.submit(os.getpid).result()
         finally:
             os.sched_setaffinity(0, CORES)
+
+    def call(function, *args):
+        os.kill(pid, signal.SIGCONT)
+        try:
+            return pool.submit(function, *args).result()
+        finally:
+            os.kill(pid, signal.SIGSTOP)  # its idle threads would spin in another's turn
+
     with pool:
-        yield lambda function, *args: pool.submit(function, *args).result()
+        try:
+            yield call
+        finally:
+            os.kill(pid, signal.SIGCONT)
 
 
 def best_of_cores(function, *args):
@@ -61,25 +75,34 @@ def best_of_cores(function, *args):
     return min(results)
 
 
+@functools.lru_cache(1)
+def _prepared(contender, workload):
+    return importlib.import_module(f"benches.contenders.{MODULES[contender]}").prepare(workload)
+
+
 def _seconds_per_step(contender, workload):
-    run = importlib.import_module(f"benches.contenders.{MODULES[contender]}").prepare(workload)
-    return seconds_per_call(run) / workload.steps if run else None
+    run = _prepared(contender, workload)
+    return seconds_per_call(run, budget=0.1) / workload.steps if run else None
 
 
-def time_contender(contender, workloads, **environment):
-    """For each workload it can do, (seconds a step, cores): the better of one core and all."""
-    best = {}
-    for n_cores in sorted({1, len(CORES)}):
-        with own_process(n_cores, **environment) as call:
-            for workload in workloads:
-                try:
-                    seconds = call(_seconds_per_step, contender, workload)
-                except ModuleNotFoundError as error:
-                    print(f"{contender} is absent: {error}")
-                    return {}
-                if seconds:
-                    best[workload] = min(best.get(workload, (seconds, n_cores)), (seconds, n_cores))
-    return best
+def time_contenders(contenders, workloads, rounds, **environment):
+    """For each contender and each workload that it can do, its best (seconds a step, cores).
+
+    They take turns, so that a slow spell of the machine falls on all of them.
+    """
+    times = {name: {} for name in contenders}
+    with ExitStack() as stack:
+        calls = {
+            (name, n_cores): stack.enter_context(own_process(n_cores, **environment))
+            for name in contenders
+            for n_cores in {1, len(CORES)}
+        }
+        for workload, _, (name, n_cores) in product(workloads, range(rounds), calls):
+            with suppress(ModuleNotFoundError):  # it is then reported as absent
+                if seconds := calls[name, n_cores](_seconds_per_step, name, workload):
+                    best = times[name].get(workload, (seconds, n_cores))
+                    times[name][workload] = min(best, (seconds, n_cores))
+    return times
 
 
 def fastest_peer(times, workload):

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_info
 
 import fastnn
 from benches.contenders import MODULES
-from benches.harness import CORES, DOCS, fastest_peer, figure, publish, table, time_contender
+from benches.harness import CORES, DOCS, fastest_peer, figure, publish, table, time_contenders
 from benches.workloads import WORKLOADS
 from fastnn.backends import kernel_module
 
@@ -85,7 +85,7 @@ def main():
     if len(workloads) < len(set(names)):
         parser.error(f"the workloads are {', '.join(w.name for w in WORKLOADS)}")
     peaks = fma_peaks()
-    times = {name: time_contender(name, workloads) for name in MODULES}
+    times = time_contenders(MODULES, workloads, rounds=3)
     header = ["µs a step", *times, "Over fastest peer", "Target", "Peak of cores used"]
     rows = [result_row(workload, times, peaks) for workload in workloads]
     publish("race", f"{table(header, rows)}\n\n{describe_machine(peaks)}")

@@ -7,6 +7,7 @@ from contextlib import suppress
 import numpy as np
 from scipy.optimize import minimize
 from sklearn.datasets import make_friedman1
+from sklearn.metrics import root_mean_squared_error
 from sklearn.model_selection import train_test_split
 from sklearn.neural_network import MLPRegressor
 from sklearn.preprocessing import scale
@@ -113,37 +114,32 @@ def friedman():
     publish("friedman", table(["Solver", "Seconds", "Iterations", "Mean squared error"], rows))
 
 
+def error_and_seconds(solver, classifies, X, X_test, y, y_test):
+    n_outputs, loss = (y.max() + 1, "cross_entropy") if classifies else (1, "squared_error")
+    net = fastnn.Network([X.shape[1], 100, n_outputs], "relu", loss, seed=0)
+    try:
+        seconds, outputs = fastnn.train(net, X, y, solver, seed=0).seconds, net.predict(X_test)
+    except fastnn.DivergenceError:
+        return np.nan, np.nan
+    if classifies:
+        return np.mean(outputs.argmax(axis=1) != y_test), seconds
+    return root_mean_squared_error(y_test, outputs[:, 0]), seconds
+
+
 def defaults():
     """Each solver with nothing set, on every table: its test error and time over the best's."""
-    solvers, results = ["adam", "sgd", "gd", "lbfgs", "tnc"], []
+    solvers, logs = ["adam", "sgd", "gd", "lbfgs", "tnc"], []
     for name in TABLES:
         X, y, classifies = load_scaled(name)
         y = np.unique(y, return_inverse=True)[1] if classifies else y
-        X, X_test, y, y_test = train_test_split(
-            X.astype("float32"), y, test_size=0.3, random_state=0
-        )
-        head = (y.max() + 1, "cross_entropy") if classifies else (1, "squared_error")
-        row = []
-        for solver in solvers:
-            net = fastnn.Network([X.shape[1], 100, head[0]], "relu", head[1], seed=0)
-            seconds, outputs = fastnn.train(net, X, y, solver, seed=0).seconds, net.predict(X_test)
-            error = (
-                np.mean(outputs.argmax(1) != y_test)
-                if classifies
-                else np.std(outputs[:, 0] - y_test)
-            )
-            row.append([error, seconds])
-        results.append(np.array(row) / np.min(row, axis=0))
-    means, worst = np.exp(np.log(results).mean(axis=0)), np.max(results, axis=0)
-    rows = [
-        [f"`{s}`", *(f"{x:.2f}" for x in (m[0], w[0], m[1]))]
-        for s, m, w in zip(solvers, means, worst, strict=True)
-    ]
-    publish(
-        "defaults",
-        table(["Solver", "Test error", "On its worst table", "Time"], rows),
-        "solvers.md",
-    )
+        parts = train_test_split(X.astype("float32"), y, test_size=0.3, random_state=0)
+        results = [error_and_seconds(solver, classifies, *parts) for solver in solvers]
+        logs.append(np.log(results / np.nanmin(results, axis=0)))
+    (errors, times), worst = np.exp(np.nanmean(logs, axis=0).T), np.exp(np.nanmax(logs, axis=0))
+    columns = [[f"{ratio:.2f}" for ratio in column] for column in (errors, worst[:, 0], times)]
+    rows = zip((f"`{s}`" for s in solvers), *columns, np.isnan(logs).sum(0)[:, 0], strict=True)
+    header = ["Solver", "Test error", "On its worst table", "Time", "Tables where it diverged"]
+    publish("defaults", table(header, rows), "solvers.md")
 
 
 if __name__ == "__main__":

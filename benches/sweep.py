@@ -10,7 +10,7 @@ import numpy as np
 
 import fastnn
 from benches.contenders import MODULES
-from benches.harness import fastest_peer, figure, publish, table, time_contender
+from benches.harness import fastest_peer, figure, publish, table, time_contenders
 from benches.workloads import Workload
 from fastnn.backends.losses import LOSSES
 
@@ -58,8 +58,9 @@ def main():
     arguments = parser.parse_args()
     rng = np.random.default_rng(arguments.seed)
     workloads = [draw(rng, number) for number in range(arguments.count)]
-    times = {name: time_contender(name, workloads) for name in MODULES}
+    times = time_contenders(MODULES, workloads, rounds=2)
     lines = [f"Over the fastest peer: {summary(ratios(times, workloads))}."]
+    lines += [f"{name} is absent." for name in times if not times[name]]
     columns = [ratios(times, workloads)]
     if "avx2" in fastnn.available_backends():
         held = {
@@ -67,7 +68,7 @@ def main():
             "FASTNN_BENCH_CORETYPE": "Haswell",
             "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
         }
-        on_avx2 = {name: time_contender(name, workloads, **held) for name in ("fastnn", "numpy")}
+        on_avx2 = time_contenders(["fastnn", "numpy"], workloads, rounds=2, **held)
         columns.append(ratios(on_avx2, workloads))
         lines.append(f"The `avx2` variant over numpy held to AVX2: {summary(columns[1])}.")
 
