@@ -88,7 +88,7 @@ cdef inline void move_square(
         square[i] = splat(0)
         if i < max_cols:
             square[i] = in_register(load_first(reading, rows))
-            prefetch(reading + LANES * source.col_step)  # too many lines for the processor to follow
+            prefetch(reading + LANES * source.col_step)  # too many for the processor to follow
             reading = advanced(reading, source.col_step if i + 1 < cols else 0)
     transpose(square, max_rows < LANES)
     for i in range(max_rows):

@@ -1,4 +1,4 @@
-# Whether threads pay on a short pass depends on how far apart, and how busy, the cores are just now.
+# Whether threads pay on a short pass depends on how far apart and how busy the cores are just now.
 # They change no bit, so such passes are timed, and now and then tried the other way.
 
 cdef double WARM_UP_SECONDS = 3e-4  # for workers to wake, and data to move between caches
