@@ -29,9 +29,11 @@ def as_numbers(name: str, values: TableLike) -> Array:
         return values.view()  # whoever holds the array can change its shape, but not the view's
     if values is None:
         raise ValueError(f"{name} must be an array of numbers, got None")
-    if hasattr(values, "mask") and isinstance(values, np.ndarray) and np.ma.is_masked(values):
+    if isinstance(values, np.ndarray) and hasattr(values, "mask") and np.ma.is_masked(values):
         raise ValueError(f"{name} has masked values: fill them or drop their rows")
     try:
+        if hasattr(values, "iloc"):  # much quicker than numpy's own way into pandas
+            values = values.to_numpy()
         array = values.toarray() if is_sparse(values) else np.asarray(values)
         if array.dtype.kind not in "biufO":
             raise TypeError(f"its values are of type {array.dtype}")

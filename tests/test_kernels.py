@@ -125,6 +125,8 @@ def test_epochs(dtype, data, method, options, sparse):
         ([300, 257, 129, 10], 700, 128),
         ([520, 700, 3], 1300, 600),
         ([900, 1100, 40], 9, 2),
+        ([400, 400, 3], 1000, 800),
+        ([1500, 8], 98, 49),
     ],
 )
 def test_the_same_bits_on_any_number_of_threads(dtype, sizes, n_rows, batch_size):

@@ -115,12 +115,30 @@ def test_a_row_is_predicted_alone_as_among_others(regressor):
     np.testing.assert_allclose(alone, regressor.predict(X), atol=1e-4)
 
 
+def test_many_rows_are_predicted_as_few_are(regressor):
+    X, _ = messy(5000, 1)
+    in_parts = [regressor.predict(X[first : first + 500]) for first in range(0, 5000, 500)]
+    np.testing.assert_allclose(regressor.predict(X), np.concatenate(in_parts), atol=1e-4)
+
+
+def test_numbers_of_any_size():
+    exponents = np.random.default_rng(0).uniform(-323, 100, 600)
+    assert fit(10 ** exponents[:, None], exponents).score([[1e-315], [1e90]], [-230, 90]) > 0.9
+
+
 def test_dates_may_come_as_text_or_in_a_time_zone(regressor):
     X, _ = messy(50, 1)
     zoned = (
         X["day"].dt.tz_localize("UTC").dt.tz_convert(datetime.timezone(datetime.timedelta(hours=9)))
     )
-    for day in (X["day"].astype(str), X["day"].dt.date, X["day"].astype("M8[s]"), zoned):
+    days = X["day"]
+    for day in (
+        days.astype(str),
+        days.dt.date,
+        days.astype("M8[s]"),
+        days.dt.to_period("D"),
+        zoned,
+    ):
         np.testing.assert_array_equal(regressor.predict(X.assign(day=day)), regressor.predict(X))
 
 
@@ -138,11 +156,28 @@ def test_text_in_a_column_of_numbers_is_named(regressor):
         regressor.predict(messy(5, 1)[0].assign(size="big"))
 
 
-@pytest.mark.parametrize("convert", [str, Decimal, float])
+@pytest.mark.parametrize("convert", [str, Decimal, float, lambda x: f"${2000 * x:,.2f}"])
 def test_numbers_are_found_in_lists_beside_text(convert):
     x = np.random.default_rng(0).normal(size=300)
     rows = [["n/a" if value > 2 else convert(value), "same"] for value in x]
     assert fit(rows[:200], x[:200]).score(rows[200:], x[200:]) > 0.97
+
+
+@pytest.mark.parametrize(
+    ("trained", "given"),
+    [(["01", "02"], [1, 2.0]), (["True", "False"], [True, False]), (["u", " v"], ["u ", "v"])],
+)
+def test_categories_survive_a_csv_reader(trained, given):
+    model = fit(pd.DataFrame({"code": trained * 50}), [1, 0] * 50)
+    np.testing.assert_allclose(model.predict(pd.DataFrame({"code": given})), [1, 0], atol=0.05)
+
+
+def test_masked_values_are_gaps():
+    x = np.random.default_rng(0).normal(size=(100, 1))
+    masked, gaps = np.ma.masked_greater(x, 1), np.where(x > 1, np.nan, x)
+    np.testing.assert_array_equal(
+        fit(masked, x[:, 0]).predict(masked), fit(gaps, x[:, 0]).predict(gaps)
+    )
 
 
 def test_many_categories_are_learnt_and_identifiers_do_not_leak():
@@ -199,6 +234,13 @@ def test_a_time_limit_cuts_training_short(regressor):
     assert fit(X, y, max_seconds=1e-3).score(X, y) < regressor.score(X, y) - 0.05
 
 
+def test_a_time_limit_samples_the_rows(monkeypatch):
+    monkeypatch.setattr("fastnn.tabular.ensemble.MODEST_FLOPS", 1)
+    x = np.linspace(0, 1, 50_000)
+    model = TabularRegressor(max_seconds=1000, random_state=0).fit(x[:, None], x, 1 + x)
+    assert model.score(x[:, None], x) > 0.999
+
+
 def test_threads_change_no_bit(regressor):
     X, y = messy(1000, 0)
     for n_jobs in (1, 8):
@@ -232,6 +274,7 @@ def test_files_and_pickles_hold_it_whole(regressor, classifier, tmp_path):
         ([[1], [2]], ["a", None], "y has missing values"),
         ([[1], [2]], [0, np.nan], "y contains NaN"),
         ([[1], [2]], [0, 1, 1], "2 rows, but y has 3"),
+        ([[1], [2]], pd.Series([1, "a"]), "mixes text with other values, such as 1"),
         ([[1], [2]], [1, 1], "only 1 class"),
     ],
 )

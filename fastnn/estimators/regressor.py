@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
-from sklearn.metrics import r2_score
 from sklearn.utils.metaestimators import available_if
 
 from fastnn.arrays import Array, TableLike
@@ -96,7 +95,10 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         return as_numbers("y", y), weights
 
     def _score(self, targets: Array, outputs: Array, weights: Array | None) -> float:
-        if not np.isfinite(outputs).all():
-            return -math.inf
-        with np.errstate(over="ignore"):
-            return float(r2_score(targets, outputs, sample_weight=weights))
+        """R², as `score` gives it. scikit-learn's checks would take longer than a small epoch."""
+        targets = targets.reshape(outputs.shape).astype(np.float64)
+        with np.errstate(all="ignore"):
+            errors = np.average((targets - outputs) ** 2, 0, weights)
+            spreads = np.average((targets - np.average(targets, 0, weights)) ** 2, 0, weights)
+            unexplained = np.where(spreads > 0, errors / spreads, errors > 0)
+        return float(1 - unexplained.mean()) if np.isfinite(errors).all() else -math.inf

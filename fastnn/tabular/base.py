@@ -17,8 +17,8 @@ from fastnn.estimators.conventions import using_jobs
 from fastnn.inputs import as_weights, check_total_weight
 from fastnn.options import check_number
 from fastnn.tabular.encoder import Encoder
-from fastnn.tabular.ensemble import train_ensemble
-from fastnn.tabular.frames import RawColumn, distinct, is_missing, read_columns
+from fastnn.tabular.ensemble import affordable_rows, train_ensemble
+from fastnn.tabular.frames import RawColumn, distinct, is_frame, is_missing, read_columns, rows_of
 from fastnn.tabular.recipe import Recipe
 from fastnn.tabular.stages import Task
 
@@ -35,8 +35,11 @@ def read_targets(
         )
     y = column_or_1d(y.to_numpy() if hasattr(y, "to_numpy") else y, warn=True)
     if y.dtype == object:
-        if any(is_missing(label) and not isinstance(label, str) for label in distinct(y)[0]):
+        others = [label for label in distinct(y)[0] if not isinstance(label, str)]
+        if any(map(is_missing, others)):
             raise ValueError("y has missing values (None or NaN): drop those rows")
+        if others and any(isinstance(label, str) for label in y):
+            raise ValueError(f"y mixes text with other values, such as {others[0]!r}")
         y = y if isinstance(y[0], str) else np.array(y.tolist())
     y = check_array(y, dtype=None, ensure_2d=False, input_name="y")
     if len(y) != len(table[0].values):
@@ -75,12 +78,17 @@ class BaseTabular(BaseEstimator):
         random = check_random_state(self.random_state)
         if weights is not None:
             kept = np.flatnonzero(weights)
-            table = [column._replace(values=column.values[kept]) for column in table]
+            table = rows_of(table, kept)
             Y, weights = Y[kept], weights[kept] / check_total_weight(weights.max())
-        folds = self._folds(Y, random)
         targets = as_matrix(Y)
         targets = (targets - targets.mean(axis=0)) / (np.sqrt(targets.var(axis=0).sum()) or 1)
         encoder = Encoder.fit(table, targets, self.recipe)
+        n_rows = affordable_rows(self.recipe, len(encoder.groups), deadline - time.monotonic())
+        if n_rows < len(Y):
+            kept = random.permutation(len(Y))[: int(n_rows)]
+            table, Y, targets = rows_of(table, kept), Y[kept], targets[kept]
+            weights = None if weights is None else weights[kept]
+        folds = self._folds(Y, random)
         inputs = encoder.training_inputs(table, targets, folds)
         centre = inputs.mean(axis=0, dtype=np.float64).astype(np.float32)
         inputs -= centre
@@ -102,17 +110,17 @@ class BaseTabular(BaseEstimator):
         )
         seconds = max(TRAINING_SHARE * (deadline - time.monotonic()), 1e-3)
         try:
-            with using_jobs(self.n_jobs):
-                ensemble = train_ensemble(task, folds, random.randint(2**30), seconds)
+            ensemble = train_ensemble(task, folds, random.randint(2**30), seconds)
         finally:
             cancelled.set()
             bar.close()
         for network in (network for networks in ensemble for network in networks):
             network.biases[0][:] -= np.einsum("i,ij->j", centre, network.weights[0], dtype=float)
+            encoder.adapt(network.weights[0])
 
         self.encoder_, self.networks_, self.n_features_in_ = encoder, ensemble, len(table)
         self.__dict__.pop("feature_names_in_", None)
-        if hasattr(X, "columns"):
+        if is_frame(X):
             self.feature_names_in_ = np.array([column.name for column in table], object)
 
     def _folds(self, Y: Array, random: Any) -> Array:
@@ -126,7 +134,7 @@ class BaseTabular(BaseEstimator):
 
     def _matched(self, X: TableLike) -> list[RawColumn]:
         """X's columns in the order of training: by name between frames, or else by position."""
-        if hasattr(X, "columns") and hasattr(self, "feature_names_in_"):
+        if is_frame(X) and hasattr(self, "feature_names_in_"):
             return read_columns(X, self.feature_names_in_.tolist())
         if len(table := read_columns(X)) != self.n_features_in_:
             raise ValueError(

@@ -9,7 +9,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from fastnn.arrays import Array, TableLike
 from fastnn.backends.losses import softmax
-from fastnn.estimators.conventions import with_class_weights
+from fastnn.estimators.conventions import using_jobs, with_class_weights
 from fastnn.tabular.base import BaseTabular, read_targets
 from fastnn.tabular.frames import distinct, read_columns
 
@@ -59,7 +59,8 @@ class TabularClassifier(ClassifierMixin, BaseTabular):
         indices = ranks[places]
         weights = with_class_weights(self.class_weight, classes, indices, weights)
         head = _indicators, len(classes), {"loss": "cross_entropy"}
-        self._fit(X, table, indices, weights, head, started)
+        with using_jobs(self.n_jobs):
+            self._fit(X, table, indices, weights, head, started)
         self.classes_ = classes
         return self
 

@@ -1,13 +1,14 @@
 """How one column becomes inputs. A fitted column holds plain arrays, and is saved as it is."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 
 from fastnn.arrays import Array
 from fastnn.tabular.cuts import find_cuts
-from fastnn.tabular.frames import RawColumn, as_floats, as_label, distinct
+from fastnn.tabular.frames import RawColumn, as_floats, as_label, distinct, loosely
 
 # The sizes of the kinds of input, which set how fast each is learnt. Saved models rely on them.
 VALUE_SCALE, RAMP_SCALE, FLAG_SCALE = 3.0, 2.0, 0.8
@@ -19,6 +20,8 @@ PERIODS = {"year": 365.2425 * DAY, "week": 7 * DAY, "day": DAY}
 MIN_COUNT = 3  # of a category that gets an input of its own
 MANY_CATEGORIES = 32  # from which the target's mean in each is an input too
 PRIOR_ROWS = 10  # that pull such a mean towards the overall one
+
+Entry: TypeAlias = tuple[int | Array, Array]  # for each row, one of the inputs and its value
 
 
 def read_numbers(column: RawColumn, reading: str) -> Array:
@@ -34,7 +37,7 @@ def read_numbers(column: RawColumn, reading: str) -> Array:
 
 @dataclass
 class NumberColumn:
-    """A robustly scaled value, a flag for gaps, and a ramp from 0 to 1 between each two knots."""
+    """A robustly scaled value, a flag for gaps, and for each knot a hat that peaks there."""
 
     position: int
     reading: str
@@ -59,35 +62,36 @@ class NumberColumn:
         low, lower, median, upper, high = quantiles(4).tolist()
         cuts = find_cuts(x, targets[present], n_cuts) if n_cuts else []
         knots = np.unique([*quantiles(n_quantiles), *cuts])
+        knots = knots[np.diff(knots, prepend=-np.inf) > 1 / HUGE]
         spread = upper - lower or (high - low) / 2 or 1.0
-        return cls(
-            position,
-            reading,
-            median,
-            spread,
-            not present.all(),
-            knots[: len(knots) * (len(knots) > 2)],
-        )
+        if len(knots) < 3:  # the value says as much
+            knots = knots[:0]
+        return cls(position, reading, median, spread, not present.all(), knots)
+
+    @property
+    def n_hats(self) -> int:
+        return max(len(self.knots) - 1, 0)
 
     @property
     def width(self) -> int:
-        return 1 + self.flags_gaps + len(self.knots[1:])
+        return 1 + self.flags_gaps + self.n_hats
 
     def read(self, column: RawColumn) -> Array:
         return read_numbers(column, self.reading)
 
-    def encode(self, x: Array, out: Array) -> None:
+    def entries(self, x: Array) -> Iterator[Entry]:
         missing = np.isnan(x)
         x = np.where(missing, self.median, x)
         distance = x - self.median
-        out[:, 0] = VALUE_SCALE * distance / np.hypot(self.spread, distance / CLIP)
+        yield 0, VALUE_SCALE * distance / np.hypot(self.spread, distance / CLIP)
         if self.flags_gaps:
-            out[:, 1] = FLAG_SCALE * missing
-        if n_ramps := len(self.knots[1:]):
-            places = np.interp(x, self.knots, np.arange(n_ramps + 1.0)).astype(np.float32)
-            ramps = places[:, None] - np.arange(n_ramps, dtype=np.float32)
-            np.minimum(np.maximum(ramps, 0, out=ramps), 1, out=ramps)
-            np.multiply(ramps, RAMP_SCALE / n_ramps**0.5, out=out[:, -n_ramps:])
+            yield 1, FLAG_SCALE * missing
+        if n_hats := self.n_hats:
+            places = np.interp(x, self.knots, np.arange(-1.0, n_hats))  # the first knot has no hat
+            lower = np.minimum(places, n_hats - 2).astype(np.int32) * (places > 0)
+            past, size = places - lower, RAMP_SCALE / n_hats**0.5
+            yield lower + (self.width - n_hats), size * (1 - np.abs(past))
+            yield lower + (self.width - n_hats + 1), size * np.maximum(past, 0)
 
 
 def read_labels(column: RawColumn) -> tuple[list[str], Array]:
@@ -135,14 +139,16 @@ class CategoryColumn:
     def read(self, column: RawColumn) -> Array:
         names, places = read_labels(column)
         code_of = {label: code for code, label in enumerate(self.labels)}
-        codes: Array = np.array([code_of.get(name, len(code_of)) for name in names])[places]
+        if unknown := set(names) - code_of.keys():
+            alike = {loosely(label): code for label, code in reversed(code_of.items())}
+            code_of |= {name: alike.get(loosely(name), len(self.labels)) for name in unknown}
+        codes: Array = np.array([code_of[name] for name in names])[places]
         return codes
 
-    def encode(self, codes: Array, out: Array) -> None:
-        out[:, : self.n_flags] = np.float32(FLAG_SCALE) * (
-            codes[:, None] == np.arange(self.n_flags)
-        )
-        out[:, self.n_flags :] = self.means[codes]
+    def entries(self, codes: Array) -> Iterator[Entry]:
+        if self.n_flags:
+            yield np.minimum(codes, self.n_flags - 1), FLAG_SCALE * (codes < self.n_flags)
+        yield from enumerate(self.means[codes].T, self.n_flags)
 
     def hold_out_means(self, codes: Array, targets: Array, folds: Array, out: Array) -> None:
         """Give training rows the means of the other folds: their own would leak their targets."""

@@ -6,14 +6,15 @@ import numpy as np
 
 from fastnn.arrays import Array
 
-MAX_CANDIDATES = 255
+MAX_ROWS, MAX_CANDIDATES = 50_000, 255
 MIN_ROWS = 8  # on each side of a cut
 MIN_GAIN = 10  # in squares of a target of unit variance; noise gives about 1 for each candidate
 
 
 def find_cuts(x: Array, targets: Array, count: int) -> list[float]:
     """The neighbouring values on both sides of up to `count` cuts, the best first."""
-    order = np.argsort(x)
+    step = len(x) // MAX_ROWS + 1
+    order = step * np.argsort(x[::step])
     x = x[order]
     candidates = np.flatnonzero(x[1:] > x[:-1]) + 1
     if len(candidates) > MAX_CANDIDATES:

@@ -2,6 +2,7 @@
 
 import math
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import numpy as np
 
@@ -10,7 +11,18 @@ from fastnn.blas import one_blas_thread
 from fastnn.config import config_context, settings
 from fastnn.network import Network
 from fastnn.tabular.blend import blend
-from fastnn.tabular.stages import Task, train_fold
+from fastnn.tabular.recipe import Recipe
+from fastnn.tabular.stages import FEWEST_EPOCHS, Task, train_fold
+
+MODEST_FLOPS = 5e10  # a second, on one thread
+ALWAYS_AFFORDABLE_ROWS = 5000
+
+
+def affordable_rows(recipe: Recipe, n_inputs: int, seconds: float) -> float:
+    """In a short time, a few epochs on a sample beat preparing all rows and training on none."""
+    layers = (layer for stage in recipe.stages for layer in pairwise((n_inputs, *stage.hidden)))
+    row_flops = 6 * sum(map(math.prod, layers)) * FEWEST_EPOCHS * recipe.n_trained_folds
+    return max(seconds * settings()[1] * MODEST_FLOPS / row_flops, ALWAYS_AFFORDABLE_ROWS)
 
 
 def _train_folds(task: Task, held: list[Array], seed: int, seconds: float) -> list[list[Network]]:

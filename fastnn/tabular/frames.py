@@ -19,6 +19,7 @@ from fastnn.inputs import is_sparse
 MOSTLY = 0.9  # of a text column's values must parse, for it to count as numbers or times
 FEW_CODES = 12  # distinct texts, up to which digits are taken for codes
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+AMOUNT = re.compile(r"\s*-?[$€£¥]?-?(\d{1,3}(,\d{3})+|\d+)(\.\d+)? ?%?\s*")
 EPOCH = datetime.datetime(1970, 1, 1)
 
 
@@ -28,11 +29,17 @@ class RawColumn(NamedTuple):
     categorical: bool  # by its dtype
 
 
+def is_frame(X: TableLike) -> bool:
+    return hasattr(type(X), "columns") and (hasattr(X, "iloc") or hasattr(X, "get_column"))
+
+
 def read_columns(X: TableLike, names: list[str] | None = None) -> list[RawColumn]:
     """All of X's columns, or of a frame's those with these names, in their order."""
     if is_sparse(X):
         raise TypeError("sparse input is not supported: use MLPClassifier or MLPRegressor for it")
-    if not hasattr(X, "columns"):
+    if not is_frame(X):
+        if np.ma.isMaskedArray(X):
+            X = X.tolist()  # with None where it is masked
         if isinstance(X, (list, tuple)):  # numpy would turn numbers beside text into text
             X = np.array(X, object)
         X = check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
@@ -49,10 +56,14 @@ def read_columns(X: TableLike, names: list[str] | None = None) -> list[RawColumn
 
 def _from_series(name: str, series: Any) -> RawColumn:
     kind = str(series.dtype).lower()
-    values = series.to_numpy()
+    values = (series.dt.to_timestamp() if kind.startswith("period") else series).to_numpy()
     if values.dtype.kind == "c" or values.ndim != 1:
         raise ValueError(f"column {name!r} holds {series.dtype}, which is not supported")
     return RawColumn(name, values, kind.startswith(("categor", "enum", "dictionary")))
+
+
+def rows_of(table: list[RawColumn], rows: Array) -> list[RawColumn]:
+    return [column._replace(values=column.values[rows]) for column in table]
 
 
 def distinct(values: Array) -> tuple[list[Any], Array]:
@@ -85,11 +96,20 @@ def as_label(value: Any) -> str:
     return str(int(value) if whole else value)
 
 
+def loosely(label: str) -> str:
+    """What is left of a label when a CSV reader has had its way: "01" is 1, and "True" too."""
+    label = label.strip()
+    number = {"true": 1, "false": 0}.get(label.lower(), _number(label))
+    return as_label(number) or label
+
+
 def _number(value: Any) -> float:
     if isinstance(value, (datetime.timedelta, np.timedelta64)):
         return float(np.timedelta64(value, "us") / np.timedelta64(1, "s"))
     if isinstance(value, datetime.time):
         return 3600.0 * value.hour + 60 * value.minute + value.second
+    if isinstance(value, str) and AMOUNT.fullmatch(value):
+        value = re.sub("[$€£¥,%]", "", value)
     if isinstance(value, (str, Real, Decimal, np.bool_)):
         with contextlib.suppress(ValueError, OverflowError):
             return float(value)

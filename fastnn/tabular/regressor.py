@@ -9,6 +9,7 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import d2_pinball_score
 
 from fastnn.arrays import Array, TableLike
+from fastnn.estimators.conventions import using_jobs
 from fastnn.inputs import as_numbers, check_total_weight
 from fastnn.options import check_number
 from fastnn.tabular.base import BaseTabular, read_targets
@@ -56,7 +57,8 @@ class TabularRegressor(RegressorMixin, BaseTabular):
         mean = np.average(y / unit, weights=weights)
         scale = np.sqrt(np.average((y / unit - mean) ** 2, weights=weights))
         scaled = ((y / unit - mean) / (scale or 1)).astype(np.float32)
-        self._fit(X, table, scaled, weights, (lambda Y: Y[:, None], n_outputs, loss), started)
+        with using_jobs(self.n_jobs):
+            self._fit(X, table, scaled, weights, (lambda Y: Y[:, None], n_outputs, loss), started)
         self.target_mean_, self.target_scale_ = float(unit * mean), float(unit * scale)
         return self
 

@@ -17,6 +17,7 @@ from fastnn.training.result import Progress
 from fastnn.training.train import train
 
 RELEVANCE_ROWS = 500
+MANY_ROWS, FEWEST_EPOCHS = 30_000, 3  # past the first, the least epochs fall towards the second
 
 
 @dataclass
@@ -45,7 +46,8 @@ class Task:
         n_rows, recipe = len(self.inputs), self.recipe
         size = n_rows / 5000 * max((self.groups[-1] + 1) / 16, 1) * max(self.n_outputs - 1, 1)
         affordable = stage.share * recipe.flops * size**0.5 / (6 * n_rows * len(network.params))
-        return int(min(max(affordable, recipe.min_epochs), stage.max_epochs))
+        least = max(recipe.min_epochs * min(MANY_ROWS / n_rows, 1) ** 0.5, FEWEST_EPOCHS)
+        return int(min(max(affordable, least), stage.max_epochs))
 
 
 def _relevance(task: Task, network: Network, rows: Array) -> Array:
