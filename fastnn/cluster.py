@@ -82,6 +82,22 @@ def _row_blocks(name: str, array: TableLike, heights: tuple[int, ...]) -> Sequen
     return list(array.rechunk((heights, *array.shape[1:])).to_delayed().ravel())
 
 
+def share_out(
+    sizes: list[int], holders: Sequence[Sequence[str]], threads: dict[str, int]
+) -> list[str | None]:
+    """A worker for each shard. Shards stay where they are, but for a worker's excess."""
+    room = {name: sum(sizes) * count / sum(threads.values()) for name, count in threads.items()}
+    owners: list[str | None] = [None] * len(sizes)
+    for moving in (False, True):
+        for shard in sorted(range(len(sizes)), key=lambda shard: -sizes[shard]):
+            choices = [name for name in (room if moving else holders[shard]) if name in room]
+            if owners[shard] is None and choices:
+                best = max(choices, key=lambda name: (room[name], name in holders[shard], name))
+                if moving or room[best] >= sizes[shard] / 2:
+                    owners[shard], room[best] = best, room[best] - sizes[shard]
+    return owners
+
+
 class ClusterObjective(local.BaseObjective):
     """Shards are computed from the user's graph, so Dask can make them again if a worker dies."""
 
@@ -120,10 +136,12 @@ class ClusterObjective(local.BaseObjective):
         return list(self._client.gather(futures))
 
     def _sum(self, function: Callable[..., Array], *args: Any) -> Array:
-        """One task for each worker, over the shards that it holds."""
+        """One task for each worker, over its shards."""
         holders, groups = self._client.who_has(self._shards), defaultdict(list)
-        for shard in self._shards:
-            groups[min(holders.get(shard.key, ()), default=None)].append(shard)
+        places = [holders.get(shard.key, ()) for shard in self._shards]
+        owners = share_out(np.diff(self._starts).tolist(), places, self._client.nthreads())
+        for shard, owner in zip(self._shards, owners, strict=True):
+            groups[owner].append(shard)
         futures = [
             self._client.submit(
                 _sum_on_worker,

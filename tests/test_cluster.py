@@ -10,7 +10,7 @@ from distributed import Client, LocalCluster
 from problems import SOLVERS, assert_close, problem
 
 import fastnn
-from fastnn.cluster import ClusterObjective
+from fastnn.cluster import ClusterObjective, share_out
 
 UNEVEN = (1, 0, 120, 37, 0, 142)
 
@@ -89,6 +89,19 @@ def test_bad_blocks_are_named(client):
     X[130, 4] = np.nan
     with pytest.raises(ValueError, match="starts at row 121, X contains NaN in row 9"):
         fastnn.train(net, *chunked(X, Y))
+
+
+@pytest.mark.parametrize(
+    ("holders", "threads", "owners"),
+    [
+        ("abab", {"a": 1, "b": 1}, "abab"),
+        ("aaab", {"a": 1, "b": 1}, "aabb"),
+        ("aaaa", {"a": 1, "b": 3}, "abbb"),
+        ("abcc", {"a": 1, "b": 1}, "abba"),
+    ],
+)
+def test_only_a_workers_excess_moves(holders, threads, owners):
+    assert share_out([10] * 4, list(holders), threads) == list(owners)
 
 
 def test_a_killed_worker_loses_nothing(client):
