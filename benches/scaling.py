@@ -99,12 +99,13 @@ def main():
         for w in WORKLOADS
         if w.name in ("table", "digits32", "images")
     ]
-    slowest = max(map(seconds_after_ctrl_c, fastnn.solvers.SOLVERS))
+    waits = {solver: seconds_after_ctrl_c(solver) for solver in fastnn.solvers.SOLVERS}
     rows += [
         ["Time for ten times the rows", f"{ten_times_the_rows():.1f}x"],
         ["A late epoch over an early one, half the inputs gone to zero", f"{late_epochs():.2f}x"],
         ["Every core busy, over one quiet core (worst of 3)", f"{busy_over_quiet(threaded):.1f}x"],
-        ["From Ctrl-C to `KeyboardInterrupt` (slowest solver)", f"{slowest:.2f} s"],
+        ["Wait after Ctrl-C, `tnc` with 4 million parameters", f"{waits.pop('tnc'):.2f} s"],
+        ["Wait after Ctrl-C, the slowest other solver", f"{max(waits.values()):.2f} s"],
     ]
     publish("scaling", table(["", "Measured"], rows))
 

@@ -74,7 +74,7 @@ cdef inline void cut_rows(Job* job, index rows) noexcept nogil:
     while job.n_chunks < MAX_CHUNKS and worth_a_chunk(job, rows // (2 * job.n_chunks)):
         job.n_chunks *= 2
     if m.n_params <= SMALL_NETWORK and rows > 128:
-        limit = max(min(CACHED_BLOCK_SIZE // row_size, limit) // 64, 1) * 64
+        limit = max(min(CACHED_BLOCK_SIZE // row_size, limit) // 32, 2) * 32
     limit = min(limit, max(MAX_BLOCK_SIZE // row_size // LANES, 1) * LANES)
     job.block_rows = min(limit, chunk_rows(job, rows))
     if rows * job.row_work < TASK_WORK and m.n_params < FUSED_NETWORK:

@@ -59,7 +59,8 @@ cdef void pack_panels(real* pack, Matrix b, index panel_cols) noexcept nogil:
                 target = pack + col * b.rows + row * panel_cols
                 for lane from 0 <= lane < MAX_WIDTH * LANES by LANES:
                     if lane < panel_cols:
-                        store(target + lane, load(b.data + row * b.row_step + col + lane))
+                        store(target + lane, load(element(b, row, col + lane)))
+                        prefetch(element(b, row + ROWS_AHEAD, col + lane))
                 col += panel_cols
     while col < b.cols:
         copy_matrix(

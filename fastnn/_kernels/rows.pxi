@@ -2,7 +2,6 @@
 
 cdef enum:
     PIECE = 64
-    ROWS_AHEAD = 6
 
 cdef struct Table:
     const char* data  # NULL when absent
