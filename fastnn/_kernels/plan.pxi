@@ -38,7 +38,9 @@ cdef inline index gradient_slice(const Job* job, const Layer* layer, index rows)
 
 
 cdef inline index chunk_rows(const Job* job, index rows) noexcept nogil:
-    return round_up(ceil_div(rows, job.n_chunks), LANES)
+    """Whole vectors, unless that would leave the last chunk much the smallest."""
+    rows = ceil_div(rows, job.n_chunks)
+    return round_up(rows, LANES) if 8 * round_up(rows, LANES) <= 9 * rows else rows
 
 
 cdef inline bint worth_a_chunk(const Job* job, index rows) noexcept nogil:
@@ -76,7 +78,7 @@ cdef inline void cut_rows(Job* job, index rows) noexcept nogil:
     if m.n_params <= SMALL_NETWORK and rows > 128:
         limit = max(min(CACHED_BLOCK_SIZE // row_size, limit) // 32, 2) * 32
     limit = min(limit, max(MAX_BLOCK_SIZE // row_size // LANES, 1) * LANES)
-    job.block_rows = min(limit, chunk_rows(job, rows))
+    job.block_rows = min(limit, round_up(chunk_rows(job, rows), LANES))
     if rows * job.row_work < TASK_WORK and m.n_params < FUSED_NETWORK:
         job.n_threads = 1
     # This alone depends on the threads, and changes no sum.
