@@ -86,6 +86,7 @@ def main():
         parser.error(f"the workloads are {', '.join(w.name for w in WORKLOADS)}")
     peaks = fma_peaks()
     times = time_contenders(MODULES, workloads, rounds=3)
+    peaks = {dtype: max(peak, peaks[dtype]) for dtype, peak in fma_peaks().items()}  # it drifts
     header = ["µs a step", *times, "Over fastest peer", "Target", "Peak of cores used"]
     rows = [result_row(workload, times, peaks) for workload in workloads]
     publish("race", f"{table(header, rows)}\n\n{describe_machine(peaks)}")

@@ -28,8 +28,8 @@ WITHOUT = {
 }
 
 
-def ours(classifies, recipe=RECIPE, seed=0):
-    model = (fastnn.TabularClassifier if classifies else fastnn.TabularRegressor)(random_state=seed)
+def ours(classifies, recipe=RECIPE):
+    model = (fastnn.TabularClassifier if classifies else fastnn.TabularRegressor)(random_state=0)
     model.recipe = recipe
     return model
 
@@ -81,21 +81,22 @@ def race():
 
 
 def ablation():
-    """On two validation folds of the training rows. The test rows play no part."""
+    """On a validation quarter of the training rows. The test rows play no part."""
     folds = []
     for name in TABLES:
         classifies, (X, _, y, _) = split(name)
-        for seed in range(2):
-            folds.append((seed, classifies, train_test_split(X, y, random_state=seed)))
+        folds.append((classifies, train_test_split(X, y, random_state=0)))
 
     def results(recipe):
-        return [measure(ours(c, recipe, seed), c, *fold) for seed, c, fold in folds]
+        return [measure(ours(c, recipe), c, *fold) for c, fold in folds]
 
     whole, rows = results(RECIPE), []
     for name, changes in WITHOUT.items():
         ratios = np.divide(results(replace(RECIPE, **changes)), whole)
-        rows.append([name, *(f"{mean:.3f}" for mean in geometric_means(ratios))])
-    publish("ablation", table(["Without", "Error", "Log loss", "Fit time"], rows), "tables.md")
+        worst = f"{ratios[:, 0].max():.2f} ({list(TABLES)[ratios[:, 0].argmax()]})"
+        rows.append([name, *(f"{mean:.3f}" for mean in geometric_means(ratios)), worst])
+    header = ["Without", "Error", "Log loss", "Fit time", "Error on the table it hurts most"]
+    publish("ablation", table(header, rows), "tables.md")
 
 
 if __name__ == "__main__":
