@@ -152,7 +152,7 @@ class CategoryColumn:
 
     def hold_out_means(self, codes: Array, targets: Array, folds: Array, out: Array) -> None:
         """Give training rows the means of the other folds: their own would leak their targets."""
-        for fold in np.unique(folds) if self.means.size else ():
+        for fold in np.unique(folds):
             held = folds == fold
             means = mean_targets(codes[~held], targets[~held], len(self.means))
             out[held, self.n_flags :] = means[codes[held]]
