@@ -25,8 +25,10 @@ FLAGS = [
 INSTRUCTION_SETS = {"baseline": []}
 # macOS names the target of a cross build in ARCHFLAGS.
 if (os.environ.get("ARCHFLAGS") or sysconfig.get_platform()).endswith(("x86_64", "amd64")):
-    INSTRUCTION_SETS["avx2"] = ["-mavx2", "-mfma"]
-    INSTRUCTION_SETS["avx512"] = ["-mfma", *(f"-mavx512{part}" for part in ("f", "dq", "vl", "bw"))]
+    INSTRUCTION_SETS["avx2"] = ["-mavx2", "-mfma", "-mbmi"]
+    INSTRUCTION_SETS["avx512"] = INSTRUCTION_SETS["avx2"] + [
+        f"-mavx512{part}" for part in ("f", "dq", "vl", "bw")
+    ]
 
 
 def kernel(name: str, flags: list[str]) -> Extension:

@@ -81,6 +81,44 @@ def test_sparse_inputs(dtype, data):
     assert_close(net.loss_and_grad(sparse, Y, 0.1)[1], expected, TOLERANCE[dtype])
 
 
+@given(
+    st.lists(st.sampled_from([3, 25, 49, 64, 65, 97, 113, 128, 129, 270]), min_size=3, max_size=4),
+    st.sampled_from([1, 4, 5, 31, 64, 131, 700]),
+    st.sampled_from([0.0, 0.3, 1.0]),
+)
+def test_products_that_skip_zeros(dtype, sizes, n_rows, density):
+    """Whole numbers keep the sums exact, so no unit falls on the other side of its kink."""
+    net, X, Y = problem(sizes, n_rows, "relu", "squared_error", dtype)
+    rng = np.random.default_rng(0)
+    net.params = rng.integers(-1, 2, net.params.shape)
+    X = np.sign(X) * (rng.random(X.shape) < density)
+    np.testing.assert_array_equal(net.predict(X), on_numpy(net.predict, X))
+    expected = on_numpy(net.loss_and_grad, X, Y)[1]
+    assert_close(net.loss_and_grad(X, Y)[1], expected, TOLERANCE[dtype])
+    twin, options = net.copy(), {"learning_rate": 1.0, "max_iter": 1, "batch_size": n_rows}
+    fastnn.train(net, X, Y, "sgd", **options)
+    on_numpy(fastnn.train, twin, X, Y, "sgd", **options)
+    assert_close(net.params, twin.params, TOLERANCE[dtype])
+
+
+def test_a_row_has_the_same_outputs_among_zeros(dtype):
+    net, X, _ = problem([200, 300, 130, 70], 100, "relu", "squared_error", dtype)
+    expected = net.predict(X)[7]
+    X[:7] = X[8:] = 0
+    np.testing.assert_array_equal(net.predict(X)[7], expected)
+
+
+@pytest.mark.parametrize("flaw", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("density", [0.1, 1.0])
+def test_skipping_zeros_hides_no_flaw_in_the_inputs(dtype, flaw, density):
+    net, X, Y = problem([200, 300, 3], 100, "relu", "squared_error", dtype)
+    net.weights[0][5] = 1
+    X[np.random.default_rng(0).random(X.shape) > density] = 0
+    X[50, 5] = flaw
+    with pytest.raises(ValueError, match="row 50, column 5"):
+        net.loss_and_grad(X, Y)
+
+
 descent_options = st.fixed_dictionaries(
     {"batch_size": st.sampled_from([1, 2, 5, 16, 19, 64, 200, 2000])},
     optional={
@@ -127,10 +165,13 @@ def test_epochs(dtype, data, method, options, sparse):
         ([900, 1100, 40], 9, 2),
         ([400, 400, 3], 1000, 800),
         ([1500, 8], 98, 49),
+        ([30, 200, 900], 150, 75),
+        ([600, 600, 300, 3], 1700, 1600),
     ],
 )
-def test_the_same_bits_on_any_number_of_threads(dtype, sizes, n_rows, batch_size):
-    start, X, Y = problem(sizes, n_rows, "gelu", "cross_entropy", dtype)
+@pytest.mark.parametrize("activation", ["gelu", "relu"])
+def test_the_same_bits_on_any_number_of_threads(dtype, sizes, n_rows, batch_size, activation):
+    start, X, Y = problem(sizes, n_rows, activation, "cross_entropy", dtype)
 
     def results(n_threads):
         net = start.copy()

@@ -90,22 +90,3 @@ cdef inline void load_inputs(Block* b) noexcept nogil:
         run_tasks(load_slice, &loading, ceil_div(cols, loading.slice_cols), b.n_threads)
     if b.rows.count == b.job.inputs.rows and not b.rows.order and not b.inputs.end:
         b.job.inputs_kept = True
-
-
-cdef inline void load_targets(const Block* b, Matrix targets) noexcept nogil:
-    cdef const Job* job = b.job
-    cdef real* labels = b.scratch + job.row_weights_at
-    cdef index i, n_classes = targets.cols if job.model.link == softmax_link else 2
-    cdef vec kept
-    if job.labelled:
-        load_column(labels, &job.targets, b.rows)
-        clear_scratch(targets)
-        for i in range(targets.rows):
-            if 0 <= labels[i] < targets.cols:  # a callback can change them after they were checked
-                element(targets, i, <index>labels[i])[0] = 1
-    else:
-        load_rows(targets, &job.targets, b.rows)
-    if job.smoothing:
-        for i from 0 <= i < extent(targets) by LANES:
-            kept = load(targets.data + i) * splat(1 - job.smoothing)
-            store(targets.data + i, kept + splat(job.smoothing / n_classes))

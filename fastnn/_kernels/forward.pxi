@@ -5,13 +5,21 @@ cdef struct Stage:  # one layer's product, to be cut along its vectors
     int layer
     Product product
     index slice_cols
+    bint dotted
+
+
+cdef inline void cut_stage(Stage* stage) noexcept nogil:
+    cdef const Product* p = &stage.product
+    cdef index work = max(p.c.rows, 4) * p.c.cols * (p.b.rows + 16) * MAC_WORK
+    cdef bint holds_rows = p.c.col_step == 1
+    run_along_memory(&stage.product)
+    stage.slice_cols = slice_size(stage.block, p.c.cols, work)
+    if holds_rows:
+        stage.product.skips = skipping_share(p.a, stage.slice_cols) < 1
 
 
 cdef inline void run_stage(Stage* stage, Task task) noexcept nogil:
     cdef const Product* p = &stage.product
-    cdef index work = max(p.c.rows, 4) * p.c.cols * (p.b.rows + 16) * MAC_WORK
-    run_along_memory(&stage.product)
-    stage.slice_cols = slice_size(stage.block, p.c.cols, work)
     if stage.slice_cols >= p.c.cols:
         task(stage, 0, 0)
     else:
@@ -98,6 +106,7 @@ cdef inline void forward_in_halves(Stage* stage) noexcept nogil:
     cdef index cols = stage.product.c.cols
     cdef int n_threads = stage.block.n_threads
     stage.slice_cols = round_up(ceil_div(cols, ceil_div(n_threads, 2)), MAX_WIDTH * LANES)
+    stage.product.skips = skipping_share(stage.product.a, min(cols, stage.slice_cols)) < 1
     run_tasks(half_slice, stage, 2 * ceil_div(cols, stage.slice_cols), n_threads)
     stage.slice_cols = round_up(ceil_div(cols, n_threads), LINE)
     run_tasks(join_halves, stage, ceil_div(cols, stage.slice_cols), n_threads)
@@ -124,8 +133,10 @@ cdef inline void forward_layer(const Block* b, int layer) noexcept nogil:
         p.b = scratch_matrix(b.scratch + b.job.deltas_at[0], p.b.rows, p.b.cols, False)
         copy_matrix(p.b, weights_of(m, layer))
         p.finish = ADD_TO_C
+        cut_stage(&stage)
         run_stage(&stage, dotted_slice)
     else:
+        cut_stage(&stage)
         run_stage(&stage, forward_slice)
 
 
@@ -135,17 +146,3 @@ cdef void forward(Block* b) noexcept nogil:
     load_inputs(b)
     for layer in range(b.job.model.depth):
         forward_layer(b, layer)
-
-
-cdef double score_block(const Block* b) noexcept nogil:
-    """Return the weighted sum of the rows' losses, and leave its derivatives as the last deltas."""
-    cdef const Job* job = b.job
-    cdef Matrix targets = deltas_of(b, job.model.depth)
-    cdef Outputs o = Outputs(values_of(b, job.model.depth), targets.data, job.model.loss_parameters)
-    cdef real* weights = b.scratch + job.row_weights_at
-    load_targets(b, targets)
-    job.model.loss(&o)
-    if job.weights.data:
-        load_column(weights, &job.weights, b.rows)
-        weigh_rows(&o, weights)
-    return sum_losses(o.logits)

@@ -18,9 +18,12 @@ cdef inline real* chunk_gradient(const Round* r, index chunk) noexcept nogil:
 
 
 cdef inline void join_chunks(Round* r, index chunk) noexcept nogil:
-    """Sum gradients up a fixed binary tree. The later of two parts to finish joins them."""
+    """Sum gradients up a fixed binary tree. The later of two parts to finish joins them.
+
+    The last join would keep every other thread waiting, so it is left to a sweep.
+    """
     cdef index span = 1
-    while span < r.n_chunks:
+    while 2 * span < r.n_chunks:
         chunk -= chunk & span
         if chunk + span < r.n_chunks:
             if atomic_add(&r.arrivals[chunk + span], 1) == 0:
@@ -30,6 +33,13 @@ cdef inline void join_chunks(Round* r, index chunk) noexcept nogil:
                 False, True,
             )
         span *= 2
+
+
+cdef inline real* last_part(const Round* r) noexcept nogil:
+    cdef index span = 1
+    while 2 * span < r.n_chunks:
+        span *= 2
+    return chunk_gradient(r, span) if r.gradient and r.n_chunks > 1 else NULL
 
 
 cdef void chunk_task(void* context, index chunk, int thread) noexcept nogil:
@@ -53,12 +63,12 @@ cdef void chunk_task(void* context, index chunk, int thread) noexcept nogil:
 
 
 cdef int sum_batch(
-    Job* job, Selection rows, double* loss, real* gradient, bint add, Pacer* pacer
+    Job* job, Selection rows, double* loss, Gradient* gradient, bint add, Pacer* pacer
 ) except -1 nogil:
-    """Add the rows' weighted losses to `loss`. Put or add their gradient in any `gradient`."""
+    """Add the rows' weighted losses to `loss`. Put or add their gradient in `gradient`."""
     cdef index chunk
     cdef Round r
-    r.job, r.gradient, r.add, r.position = job, gradient, add, 0
+    r.job, r.gradient, r.add, r.position = job, gradient.sums, add, 0
     while r.position < rows.count:
         r.rows = part_of(rows, r.position, job.round_rows)
         r.chunk_rows = chunk_rows(job, r.rows.count)
@@ -67,8 +77,9 @@ cdef int sum_batch(
         run_tasks(chunk_task, &r, r.n_chunks, blocks_at_once(job))
         for chunk in range(r.n_chunks):
             loss[0] += r.losses[chunk]
-        r.position, r.add = r.position + r.rows.count, True
+        r.position, r.add, gradient.unjoined = r.position + r.rows.count, True, last_part(&r)
         if r.position < rows.count:
+            join(job, gradient)
             out_of_time(pacer, r.rows.count * job.row_work)
     return 0
 

@@ -29,7 +29,10 @@ cdef struct Level:  # the inputs, or one layer's outputs
     index halves_at  # where the layer below cuts its inputs between two threads, or 0
     index values_at
     index slopes_at  # 0 where backprop needs none
-    index slice_units  # inputs to a task of the gradient of the layer below
+    index n_slices  # of its inputs, into which the layer below cuts its gradient
+    index slice_units  # inputs in the largest
+    index grain  # their multiple
+    bint slices_deltas  # each slice's task makes its inputs' deltas too
 
 cdef struct Job:
     const Model* model
@@ -58,6 +61,7 @@ cdef struct Job:
     index block_rows
     Level* levels
     index deltas_at[2]
+    index labels_at
     index row_weights_at
     index block_size
     index slice_size  # of a layer's gradient

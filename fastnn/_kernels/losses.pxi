@@ -5,9 +5,10 @@ cdef struct Outputs:
     Matrix logits
     real* targets  # laid out as the logits
     const real* parameters  # one for each output
+    index n_losses  # the first columns, into which a loss may gather those of a row
 
 ctypedef void (*Link)(Matrix logits) noexcept nogil
-ctypedef void (*Loss)(const Outputs* o) noexcept nogil
+ctypedef void (*Loss)(Outputs* o) noexcept nogil
 ctypedef Pair (*LossFormula)(vec z, vec y, vec parameter) noexcept nogil
 
 cdef dict LOSSES = {}
@@ -29,7 +30,7 @@ cdef inline void score_together(
         store(targets + i * LANES, results[i].slope)
 
 
-cdef inline void score_each(LossFormula formula, const Outputs* o) noexcept nogil:
+cdef inline void score_each(LossFormula formula, Outputs* o) noexcept nogil:
     """For a loss that treats all outputs alike."""
     cdef vec parameter = splat(o.parameters[0])
     cdef index i, count = extent(o.logits), whole = count - count % (TOGETHER * LANES)
@@ -47,7 +48,7 @@ cdef inline Pair squared_error_formula(vec z, vec y, vec _parameter) noexcept no
     return Pair(splat(0.5) * (z - y) * (z - y), z - y)
 
 
-cdef void squared_error(const Outputs* o) noexcept nogil:
+cdef void squared_error(Outputs* o) noexcept nogil:
     score_each(squared_error_formula, o)
 
 add_loss("squared_error", squared_error, NULL)
@@ -57,7 +58,7 @@ cdef inline Pair absolute_error_formula(vec z, vec y, vec _parameter) noexcept n
     return Pair(magnitude(z - y), sign(z - y))
 
 
-cdef void absolute_error(const Outputs* o) noexcept nogil:
+cdef void absolute_error(Outputs* o) noexcept nogil:
     score_each(absolute_error_formula, o)
 
 add_loss("absolute_error", absolute_error, NULL)
@@ -68,7 +69,7 @@ cdef inline Pair huber_formula(vec z, vec y, vec delta) noexcept nogil:
     return Pair(clipped * (z - y - splat(0.5) * clipped), clipped)
 
 
-cdef void huber(const Outputs* o) noexcept nogil:
+cdef void huber(Outputs* o) noexcept nogil:
     score_each(huber_formula, o)
 
 add_loss("huber", huber, NULL)
@@ -79,7 +80,7 @@ cdef inline Pair quantile_formula(vec z, vec y, vec level) noexcept nogil:
     return Pair(slope * (z - y), slope)
 
 
-cdef void quantile(const Outputs* o) noexcept nogil:
+cdef void quantile(Outputs* o) noexcept nogil:
     cdef Matrix lines = as_lines(o.logits)
     cdef vec level
     cdef index line, i, at
@@ -106,7 +107,7 @@ cdef inline Pair poisson_formula(vec z, vec y, vec _parameter) noexcept nogil:
     return Pair(y * (log(at_least(y, splat(1e-30))) - z) + excess, excess)
 
 
-cdef void poisson(const Outputs* o) noexcept nogil:
+cdef void poisson(Outputs* o) noexcept nogil:
     score_each(poisson_formula, o)
 
 add_loss("poisson", poisson, exp_link)
@@ -121,7 +122,7 @@ cdef inline Pair binary_cross_entropy_formula(vec z, vec y, vec _parameter) noex
     return Pair(at_least(z, splat(0)) - y * z + log1p(decay), sigmoid_from(z, decay) - y)
 
 
-cdef void binary_cross_entropy(const Outputs* o) noexcept nogil:
+cdef void binary_cross_entropy(Outputs* o) noexcept nogil:
     score_each(binary_cross_entropy_formula, o)
 
 add_loss("binary_cross_entropy", binary_cross_entropy, sigmoid_link)
@@ -132,7 +133,7 @@ cdef inline void softmax_group(
 ) noexcept nogil:
     """Softmax over `count` vectors: those of one row, or one class each of LANES rows.
 
-    With targets, the logits become losses and the targets derivatives.
+    With targets, the first vector becomes losses and the targets derivatives.
     """
     cdef vec top = load(logits), total = splat(0), mass = splat(0), loss = splat(0)
     cdef vec lowered, y, share
@@ -161,7 +162,6 @@ cdef inline void softmax_group(
     share = (across_lanes(mass, False) if one_row else mass) / total
     for i in range(count):
         store(targets + i * step, load(logits + i * step) * share - load(targets + i * step))
-        store(logits + i * step, splat(0))
     store(logits, loss)
 
 
@@ -190,8 +190,9 @@ cdef void softmax_link(Matrix logits) noexcept nogil:
     softmax(logits, NULL)
 
 
-cdef void cross_entropy(const Outputs* o) noexcept nogil:
+cdef void cross_entropy(Outputs* o) noexcept nogil:
     softmax(o.logits, o.targets)
+    o.n_losses = LANES if o.logits.col_step == 1 else 1
 
 add_loss("cross_entropy", cross_entropy, softmax_link)
 
@@ -207,16 +208,14 @@ cdef inline double sum_losses(Matrix losses) noexcept nogil:
     return sum_doubles(sums)
 
 
-cdef inline void weigh_rows(const Outputs* o, const real* weights) noexcept nogil:
+cdef inline void weigh_rows(Matrix m, const real* weights) noexcept nogil:
     """A row of weight zero counts for nothing, even where its loss has overflowed."""
-    cdef Matrix lines = as_lines(o.logits)
-    cdef index line, i, at
+    cdef Matrix lines = as_lines(m)
+    cdef index line, i
+    cdef real* at
     cdef vec weight
-    cdef bits counted
     for line in range(lines.rows):
         for i from 0 <= i < lines.cols by LANES:
-            at = line * lines.row_step + i
-            weight = splat(weights[line]) if o.logits.col_step == 1 else load(weights + i)
-            counted = less(splat(0), weight)
-            store(lines.data + at, keep(counted, load(lines.data + at) * weight))
-            store(o.targets + at, keep(counted, load(o.targets + at) * weight))
+            at = element(lines, line, 0) + i
+            weight = splat(weights[line]) if m.col_step == 1 else load(weights + i)
+            store(at, keep(less(splat(0), weight), load(at) * weight))

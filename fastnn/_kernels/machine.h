@@ -20,9 +20,11 @@ __declspec(dllimport) int __stdcall SwitchToThread(void);
 #define get_float_mode _mm_getcsr
 #define set_float_mode _mm_setcsr
 #define spin_pause _mm_pause
-#define has_avx2() (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+#define has_avx2() \
+    (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") \
+     && __builtin_cpu_supports("bmi"))
 #define has_avx512() \
-    (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") \
+    (has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") \
      && __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw"))
 #else
 #define has_avx2() 0

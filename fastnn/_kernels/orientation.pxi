@@ -14,6 +14,16 @@ cdef inline double product_cost(index rows, index cols, index depth) noexcept no
     return rows * vectors * (depth * (1.4 if vectors == 1 else 1) + 4)
 
 
+cdef inline double sparing_cost(index rows, index cols, index depth, bint rectified) noexcept nogil:
+    """Of a product whose broadcast operand may have come through a ReLU."""
+    cdef double share = strips_share(rows, cols, depth, 0.5) if rectified else 1
+    return product_cost(rows, cols, depth) * min(share, 1.0)
+
+
+cdef inline bint follows_relu(const Layer* layer) noexcept nogil:
+    return layer.offset != 0 and (layer - 1).activation == relu_units
+
+
 cdef inline double turning_cost(index rows, index cols) noexcept nogil:
     cdef index shorter = min(rows, cols)
     cdef double squares = shorter // LANES + (shorter % LANES > 0) * (
@@ -43,7 +53,7 @@ cdef inline double forward_cost(
     const Layer* layer, index rows, bint inputs_by_rows, bint outputs_by_rows
 ) noexcept nogil:
     if outputs_by_rows:
-        return product_cost(rows, layer.n_out, layer.n_in)
+        return sparing_cost(rows, layer.n_out, layer.n_in, follows_relu(layer))
     if inputs_by_rows:
         return min(dotted_forward_cost(layer, rows), direct_forward_cost(layer, rows))
     return product_cost(layer.n_out, rows, layer.n_in)
@@ -53,17 +63,18 @@ cdef inline double backward_cost(
     const Layer* layer, index rows, bint inputs_by_rows, bint outputs_by_rows
 ) noexcept nogil:
     cdef index n_in = layer.n_in, n_out = layer.n_out
+    cdef bint gated = layer.activation == relu_units
     cdef double cost
     if outputs_by_rows:
-        cost = product_cost(n_in, n_out, rows)
+        cost = sparing_cost(n_in, n_out, rows, follows_relu(layer))
     elif inputs_by_rows:
-        cost = product_cost(n_out, n_in, rows) + turning_cost(n_in, n_out)
+        cost = sparing_cost(n_out, n_in, rows, gated) + turning_cost(n_in, n_out)
     else:
         cost = dots_cost(n_in, n_out, rows)
     if layer.offset == 0:
         return cost
     if inputs_by_rows:
-        return cost + product_cost(rows, n_in, n_out) + turning_cost(n_in, n_out)
+        return cost + sparing_cost(rows, n_in, n_out, gated) + turning_cost(n_in, n_out)
     return cost + product_cost(n_in, rows, n_out) + outputs_by_rows * turning_cost(rows, n_out)
 
 

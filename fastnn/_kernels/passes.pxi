@@ -23,6 +23,7 @@ include "simd.pxi"
 include "maths.pxi"
 include "matrix.pxi"
 include "tile.pxi"
+include "strips.pxi"
 include "product.pxi"
 include "dots.pxi"
 include "activations.pxi"
@@ -40,8 +41,10 @@ include "pacer.pxi"
 include "trial.pxi"
 include "block.pxi"
 include "forward.pxi"
+include "score.pxi"
 include "backward.pxi"
 include "predict.pxi"
+include "sweep.pxi"
 include "gradient.pxi"
 include "descend.pxi"
 include "peak.pxi"
@@ -174,7 +177,9 @@ cdef class Passes:
     def sum_losses(self, data, gradient, int n_threads):
         cdef Job job
         cdef double loss = 0
-        cdef real* total = NULL if gradient is None else vector_data(gradient, self.model.n_params)
+        cdef Gradient total = Gradient(NULL, NULL)
+        if gradient is not None:
+            total.sums = vector_data(gradient, self.model.n_params)
         _held = self.start(&job, data.X, n_threads)
         attach_targets(&job, data)
         cdef Arena arena = plan_job(&job, TRAINING, job.inputs.rows, False)
@@ -182,7 +187,8 @@ cdef class Passes:
         cdef Lap lap = start_lap(&job, self.gradient_trials, job.inputs.rows)
         try:
             with nogil:
-                sum_batch(&job, Selection(NULL, 0, job.inputs.rows), &loss, total, True, &pacer)
+                sum_batch(&job, Selection(NULL, 0, job.inputs.rows), &loss, &total, True, &pacer)
+                join(&job, &total)
         finally:
             leave_kernels(&pacer)
         end_lap(&job, lap)

@@ -24,17 +24,30 @@ cdef inline index even_size(index total, index limit, index multiple) noexcept n
     return total if total <= limit else round_up(ceil_div(total, ceil_div(total, limit)), multiple)
 
 
-cdef inline index gradient_slice(const Job* job, const Layer* layer, index rows) noexcept nogil:
-    """How many input units' weights make one task."""
-    cdef index count, size = layer.n_in * layer.n_out
+cdef inline void cut_gradient(
+    const Job* job, Level* level, const Layer* layer, index rows
+) noexcept nogil:
+    """Cut a layer's inputs into slices, whose weights each make a task."""
+    cdef index count, grains, size = layer.n_in * layer.n_out
+    level.n_slices, level.slice_units, level.slices_deltas = 1, layer.n_in, False
     if size * (rows + 16) * MAC_WORK < 2 * TASK_WORK:
-        return layer.n_in
+        return
     count = ceil_div(size, 32 * KIB)
     if rows > 3 * MAX_HEIGHT:
         # Each task packs all the deltas. A slice that is not applied at once need not be small.
-        count = min(count, ceil_div(layer.n_in, MAX_HEIGHT * (16 if job.n_chunks == 1 else 96)))
-    count = min(round_up(count, 2 if job.shares_layers else 1), <index>MAX_SLICES)
-    return round_up(ceil_div(layer.n_in, count), LANES if layer.n_out < NARROW else 1)
+        count = min(count, ceil_div(layer.n_in, 128 if job.n_chunks == 1 else 256))
+    count = min(round_up(count, 2 if job.n_chunks == 1 else 1), <index>MAX_SLICES)
+    level.grain = LINE if layer.n_out < NARROW or layer.n_in >= 6 * LINE else 1
+    grains = ceil_div(layer.n_in, level.grain)
+    level.n_slices = count if count <= grains else max(grains - grains % 2, 1)
+    level.slices_deltas = level.grain == LINE and (level - 1).by_rows
+    level.slice_units = min(ceil_div(grains, level.n_slices) * level.grain, layer.n_in)
+
+
+cdef inline index slice_start(const Level* level, const Layer* layer, index number) noexcept nogil:
+    if number == 0 or number == level.n_slices:
+        return layer.n_in if number else 0
+    return ceil_div(layer.n_in, level.grain) * number // level.n_slices * level.grain
 
 
 cdef inline index chunk_rows(const Job* job, index rows) noexcept nogil:
@@ -107,7 +120,7 @@ cdef inline bint shares_weights(const Job* job, int layer, index rows) noexcept 
     cdef const Layer* shape = &job.model.layers[layer]
     return (
         job.updates and job.n_chunks == 1 and job.levels[layer + 1].by_rows
-        and job.levels[layer + 1].slice_units < shape.n_in and shape.n_in >= 2 * rows
+        and job.levels[layer + 1].n_slices > 1 and shape.n_in >= 2 * rows
         and not (layer == 0 and job.sparse.starts)
     )
 
@@ -124,7 +137,7 @@ cdef inline void lay_out(Job* job, index rows) noexcept nogil:
     cdef int i
     rows = min(rows, job.block_rows)
     job.block_size = job.slice_size = 0
-    job.row_weights_at = reserve(job, job.block_rows)
+    job.labels_at, job.row_weights_at = reserve(job, job.block_rows), reserve(job, job.block_rows)
     orient(job, rows)
     for i in range(m.depth + 1):
         level = &job.levels[i]
@@ -139,11 +152,11 @@ cdef inline void lay_out(Job* job, index rows) noexcept nogil:
             largest = max(largest, level.width * padded_length(m.layers[i - 1].n_in))
         if i and job.purpose != PREDICTION:
             largest = max(largest, size)
-            level.slice_units = gradient_slice(job, &m.layers[i - 1], rows)
+            cut_gradient(job, level, &m.layers[i - 1], rows)
             size = (round_up(level.slice_units, LANES) + LINE) * level.width
             job.slice_size = max(job.slice_size, round_up(size, LINE))
             if shares_weights(job, i - 1, rows):
-                level.halves_at = round_up(m.layers[i - 1].n_in // 2, LANES // 2)
+                level.halves_at = slice_start(level, &m.layers[i - 1], level.n_slices // 2)
     job.deltas_at[0], job.deltas_at[1] = reserve(job, largest), reserve(job, largest)
     job.thread_size = PACK_SIZE + 2 * job.slice_size
 

@@ -7,6 +7,7 @@ cdef enum:
     STREAM_DEPTH = 16  # rows of B that are read side by side when it is used only once
     UNPACKED_SIZE = 512 * LINE  # a B of this extent stays in the first-level cache as it is
     UNPACKED_ROWS = 40
+    UNPACKED_STRIPS = 4
     COMPACT_STEP = 32 * LINE
 
 cdef struct Product:  # c = finish(start + a @ b)
@@ -17,12 +18,20 @@ cdef struct Product:  # c = finish(start + a @ b)
     Finish finish
     const real* bias
     const real* gate
+    bint skips  # the zeros of a, once c's rows are contiguous
+
+cdef struct Blocking:
+    index width  # of a panel, in vectors
+    index depth
+    index cols
+    bint packed
 
 
 cdef inline void set_product(
     Product* p, Matrix c, Matrix a, Matrix b, Finish finish
 ) noexcept nogil:
     p.c, p.a, p.b, p.start, p.finish, p.bias, p.gate = c, a, b, FROM_ZERO, finish, NULL, NULL
+    p.skips = False
 
 
 cdef inline void run_along_memory(Product* p) noexcept nogil:
@@ -47,6 +56,10 @@ cdef inline bint readable_as_vectors(Matrix b) noexcept nogil:
     return not b.end or element(b, b.rows - 1, 0) + round_up(b.cols, LANES) <= b.end
 
 
+cdef inline bint is_aligned(Matrix m) noexcept nogil:
+    return <size_t>m.data % VECTOR_BYTES == 0 and m.row_step % LANES == 0
+
+
 cdef void pack_panels(real* pack, Matrix b, index panel_cols) noexcept nogil:
     """Lay b out as panels of `panel_cols` columns, each contiguous."""
     cdef index row, col = 0, lane
@@ -57,7 +70,7 @@ cdef void pack_panels(real* pack, Matrix b, index panel_cols) noexcept nogil:
             col = 0
             while col + panel_cols <= b.cols:
                 target = pack + col * b.rows + row * panel_cols
-                for lane from 0 <= lane < MAX_WIDTH * LANES by LANES:
+                for lane from 0 <= lane < STRIP_WIDTH * LANES by LANES:
                     if lane < panel_cols:
                         store(target + lane, load(element(b, row, col + lane)))
                         prefetch(element(b, row + ROWS_AHEAD, col + lane))
@@ -76,13 +89,18 @@ cdef inline void multiply_panels(
     """Cover the rows with tiles of nearly equal height: a flat one would wait on its own sums."""
     cdef index rows = p.c.rows, count = ceil_div(rows, MAX_HEIGHT)
     cdef index height = MAX_HEIGHT if rows > MAX_HEIGHT * MAX_HEIGHT else ceil_div(rows, count)
+    if p.skips:
+        count, height = rows, 1
     cdef index lower = count * height - rows, row = 0
     t.across, t.down = across, count - lower
     while row < rows:
         t.a, t.c = element(p.a, row, first), element(p.c, row, col)
         t.gate = shifted(<real*>p.gate, row * p.c.row_step + col)
         t.bias = shifted(<real*>p.bias, row if p.start == FROM_ROW_BIAS else col)
-        multiply_tiles(t, height, width)
+        if p.skips:
+            multiply_strips(t, width)
+        else:
+            multiply_tiles(t, height, width)
         row += t.down * height
         t.down, height = lower, height - 1
 
@@ -120,29 +138,57 @@ cdef inline void multiply_block(
         multiply_panels(&t, p, first, col, 1, ceil_div(rest, LANES))
 
 
+cdef inline Blocking blocking_for_tiles(const Product* p) noexcept nogil:
+    cdef index rows = p.c.rows, depth = p.b.rows
+    cdef Blocking k = Blocking(
+        MAX_WIDTH, BLOCK_DEPTH, BLOCK_COLS, depth * p.b.row_step > UNPACKED_SIZE
+    )
+    while not fits_registers(min(rows, <index>MAX_HEIGHT), k.width):
+        k.width -= 1
+    if k.width == 3:
+        k.cols = BLOCK_COLS // 4 * 3
+    if k.packed and rows <= 3 * MAX_HEIGHT and p.b.col_step == 1:
+        k.depth, k.cols, k.packed = STREAM_DEPTH, k.cols * (BLOCK_DEPTH // STREAM_DEPTH), False
+    elif rows <= UNPACKED_ROWS or (not p.b.end and p.b.row_step <= COMPACT_STEP):
+        k.packed = False  # too few tiles would use it, or it is compact and aligned already
+    if not k.packed and p.b.col_step == 1:
+        if depth * round_up(p.c.cols, k.width * LANES) <= PACK_SIZE:
+            k.cols = p.c.cols
+    return k
+
+
+cdef inline Blocking blocking_for_strips(const Product* p) noexcept nogil:
+    cdef index width = ceil_div(p.c.cols, ceil_div(p.c.cols, STRIP_WIDTH * LANES) * LANES)
+    cdef index cols = width * LANES, depth = 2 * STREAM_DEPTH
+    if p.c.rows <= UNPACKED_STRIPS and p.b.col_step == 1:
+        return Blocking(width, depth, PACK_SIZE // depth // cols * cols, False)
+    return Blocking(width, STRIP_DEPTH, cols, p.b.row_step > cols + LINE or not is_aligned(p.b))
+
+
+cdef inline double strips_share(index rows, index cols, index depth, double density) noexcept nogil:
+    """The time of a product that skips zeros, as a share of the time of one that does not."""
+    if cols <= 3 * LANES or depth < 24 or rows * cols * depth < 2048 * LANES:
+        return INFINITY
+    cdef double packing = 3.0 / rows if UNPACKED_STRIPS < rows <= UNPACKED_ROWS else 0
+    return 1.2 * density + 0.1 + 4.0 / min(depth, <index>STRIP_DEPTH) + packing
+
+
+cdef inline double skipping_share(Matrix a, index cols) noexcept nogil:
+    cdef double least = strips_share(a.rows, cols, a.cols, 0)
+    return strips_share(a.rows, cols, a.cols, density(a)) if least < 1 else least
+
+
 cdef void multiply(Product* p, real* pack) noexcept nogil:
     """Compute a product. Each element sums in order of depth, however the work is cut."""
     run_along_memory(p)
-    cdef index rows = p.c.rows, depth = p.b.rows, width = MAX_WIDTH
-    cdef index block_depth = BLOCK_DEPTH, block_cols, col = 0, first
-    cdef bint packed = depth * p.b.row_step > UNPACKED_SIZE
-    while not fits_registers(min(rows, <index>MAX_HEIGHT), width):
-        width -= 1
-    block_cols = BLOCK_COLS if width != 3 else BLOCK_COLS // 4 * 3
-    if packed and rows <= 3 * MAX_HEIGHT and p.b.col_step == 1:
-        block_depth, block_cols = STREAM_DEPTH, block_cols * (BLOCK_DEPTH // STREAM_DEPTH)
-        packed = False
-    elif packed and (rows <= UNPACKED_ROWS or (not p.b.end and p.b.row_step <= COMPACT_STEP)):
-        packed = False  # too few tiles would use it, or it is compact and aligned already
-    if not packed and p.b.col_step == 1 and depth * round_up(p.c.cols, width * LANES) <= PACK_SIZE:
-        block_cols = p.c.cols
-
+    cdef Blocking k = blocking_for_strips(p) if p.skips else blocking_for_tiles(p)
+    cdef index col = 0, first
     while col < p.c.cols:
         first = 0
-        while first < depth:
+        while first < p.b.rows:
             multiply_block(
-                p, first, col, row_range(col_range(p.b, col, block_cols), first, block_depth),
-                width, packed, pack,
+                p, first, col, row_range(col_range(p.b, col, k.cols), first, k.depth),
+                k.width, k.packed, pack,
             )
-            first += block_depth
-        col += block_cols
+            first += k.depth
+        col += k.cols

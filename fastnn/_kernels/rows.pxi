@@ -2,6 +2,7 @@
 
 cdef enum:
     PIECE = 64
+    BYTES_AHEAD = 8192  # to prefetch, even into the next batch
 
 cdef struct Table:
     const char* data  # NULL when absent
@@ -86,11 +87,11 @@ cdef inline real to_real(number value) noexcept nogil:
         return <real>value
 
 
-cdef inline void fetch_start(const void* row, index n_bytes) noexcept nogil:
-    """The processor cannot guess where a shuffled row starts, but follows it from there."""
+cdef inline void fetch_row(const void* row, index n_bytes) noexcept nogil:
+    """The processor cannot guess where a shuffled row lies, and is slow to follow it."""
     cdef index at
-    for at in range(0, min(n_bytes, 256) + 63, 64):
-        prefetch(<const char*>row + at)
+    for at in range(0, n_bytes + 63, 64):
+        prefetch_far(<const char*>row + at)
 
 
 cdef void convert_rows(
@@ -101,12 +102,13 @@ cdef void convert_rows(
     cdef const number* source
     cdef real* line
     cdef index row, col, row_bytes = target.cols * sizeof(number)
+    cdef index ahead = ceil_div(BYTES_AHEAD, row_bytes + 64)
     cdef bint are_reals = holds_reals(t)
     if target.col_step == 1 and col_step == 1:
         for row in range(rows.count):
             source, line = data + selected(rows, row) * row_step, element(target, row, 0)
-            if rows.order and row + ROWS_AHEAD < rows.count:
-                fetch_start(data + selected(rows, row + ROWS_AHEAD) * row_step, row_bytes)
+            if rows.order and rows.first + row + ahead < t.rows:
+                fetch_row(data + selected(rows, row + ahead) * row_step, row_bytes)
             if are_reals:
                 move_line(line, <const real*>source, target.cols, True, False)
             else:

@@ -79,6 +79,23 @@ PRIMITIVE vec choose(bits mask, vec a, vec b) {
     return (vec)((mask & (bits)a) | (~mask & (bits)b));
 }
 
+/* One bit for each lane. NaN counts as non-zero. */
+PRIMITIVE uint64_t nonzero_lanes(vec v) {
+#if defined(X86) && VECTOR_BYTES == 64
+    __auto_type marks = BY_PRECISION(_mm512_cmp_ps_mask, _mm512_cmp_pd_mask)(v, splat(0), _CMP_NEQ_UQ);
+    __asm__("" : "+r"(marks)); /* GCC 12 would spill it short, and read it back wide */
+    return marks;
+#elif defined(X86)
+    return X86(movemask)((vec)(v != 0));
+#else
+    uint64_t marks = 0;
+    EACH_LANE marks |= (uint64_t)(v[lane] != 0) << lane;
+    return marks;
+#endif
+}
+#define lowest_bit __builtin_ctzll
+#define count_bits __builtin_popcountll
+
 /* A NaN in `v` passes through both clamps. */
 #ifdef X86
 PRIMITIVE vec at_least(vec v, vec low) { return X86(max)(low, v); }
@@ -94,6 +111,7 @@ PRIMITIVE vec square_root(vec v) {
 #endif
 
 #define prefetch __builtin_prefetch
+#define prefetch_far(address) __builtin_prefetch(address, 0, 2) /* more of these can be under way */
 
 /* These touch only `count` elements, 1 to LANES. The other lanes load as zero. */
 PRIMITIVE vec load_first(const real *from, int count) {

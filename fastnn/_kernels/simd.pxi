@@ -4,6 +4,7 @@
 
 cdef extern from "simd.h" nogil:
     ctypedef float real
+    ctypedef unsigned int real_bits
     ctypedef float vec
     ctypedef unsigned int bits  # a vec's bits, lane by lane
     ctypedef unsigned int words  # 32 bits for each lane of a vec
@@ -29,10 +30,14 @@ cdef extern from "simd.h" nogil:
     bits first_lanes(index count)
     vec keep(bits mask, vec v)
     vec choose(bits mask, vec a, vec b)
+    uint64_t nonzero_lanes(vec v)
+    int lowest_bit(uint64_t marks)
+    int count_bits(uint64_t marks)
     vec at_least(vec v, vec low)
     vec at_most(vec v, vec high)
     vec square_root(vec v)
     void prefetch(const void* address)
+    void prefetch_far(const void* address)
     void trade_lanes(vec* a, vec* b, int size)
     void* opaque(const void* pointer)
     vec in_register(vec v)

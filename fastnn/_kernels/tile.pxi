@@ -99,6 +99,23 @@ cdef inline void finish_tile(
             gate = advanced(gate, row_step)
 
 
+cdef inline void end_tile(
+    vec* acc, const Tiles* t, index offset, int height, int width
+) noexcept nogil:
+    t = <const Tiles*>opaque(t)
+    # Spelt out so that each finish compiles to straight code. Only gradients are unpadded.
+    if t.finish == RECTIFY:
+        finish_tile(acc, t, offset, RECTIFY, LANES, height, width)
+    elif t.finish == GATE:
+        finish_tile(acc, t, offset, GATE, LANES, height, width)
+    elif t.finish == SCALE:
+        finish_tile(acc, t, offset, SCALE, LANES, height, width)
+    elif t.finish == ADD_TO_C:
+        finish_tile(acc, t, offset, ADD_TO_C, LANES if t.padded else t.last_lanes, height, width)
+    else:
+        finish_tile(acc, t, offset, STORE, LANES if t.padded else t.last_lanes, height, width)
+
+
 cdef inline void multiply_tile(
     const Tiles* t, index down, index across, int height, int width
 ) noexcept nogil:
@@ -124,19 +141,7 @@ cdef inline void multiply_tile(
         left -= 1
         if left == 0:
             break
-
-    t = <const Tiles*>opaque(t)
-    # Spelt out so that each finish compiles to straight code. Only gradients are unpadded.
-    if t.finish == RECTIFY:
-        finish_tile(acc, t, offset, RECTIFY, LANES, height, width)
-    elif t.finish == GATE:
-        finish_tile(acc, t, offset, GATE, LANES, height, width)
-    elif t.finish == SCALE:
-        finish_tile(acc, t, offset, SCALE, LANES, height, width)
-    elif t.finish == ADD_TO_C:
-        finish_tile(acc, t, offset, ADD_TO_C, LANES if t.padded else t.last_lanes, height, width)
-    else:
-        finish_tile(acc, t, offset, STORE, LANES if t.padded else t.last_lanes, height, width)
+    end_tile(acc, t, offset, height, width)
 
 
 cdef inline void multiply_grid(const Tiles* t, int height, int width) noexcept nogil:
