@@ -45,9 +45,10 @@ def check(run, w):
     ours, expected = np.asarray(run()) - start, plain_numpy.prepare(w)() - start
     # Adam's first steps are the gradient's signs, and rounding can flip those of the smallest.
     tolerance = 2e-2 if w.task == "adam" else 1e-4
-    error = np.linalg.norm(ours - expected) / np.linalg.norm(expected)
-    if not error < tolerance:
-        raise AssertionError(f"{w.name} differs from plain numpy by {error:.1e}")
+    # The size is zero where a narrow ReLU layer is dead from the start.
+    error, size = np.linalg.norm(ours - expected), np.linalg.norm(expected)
+    if not error <= tolerance * size:
+        raise AssertionError(f"{w.name} differs from plain numpy by {error:.1e} in {size:.1e}")
 
 
 def prepare(w):
