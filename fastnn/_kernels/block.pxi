@@ -62,13 +62,16 @@ cdef struct Loading:
     index slice_cols
 
 
+cdef inline void check_inputs(const Block* b, Matrix inputs) noexcept nogil:
+    if b.job.check_inputs and not all_finite(inputs):
+        b.job.found_bad_input = True
+
+
 cdef inline void load_columns(const Block* b, index first, index count) noexcept nogil:
     cdef Matrix inputs = col_range(b.inputs, first, count)
     cdef Table columns = column_range(&b.job.inputs, first, count)
-    if not inputs.end:
-        load_rows(inputs, &columns, b.rows)
-    if b.job.check_inputs and not all_finite(inputs):
-        b.job.found_bad_input = True
+    load_rows(inputs, &columns, b.rows)
+    check_inputs(b, inputs)
 
 
 cdef void load_slice(void* context, index task, int _thread) noexcept nogil:
@@ -84,9 +87,10 @@ cdef inline void load_inputs(Block* b) noexcept nogil:
         return
     if usable_in_place(b):
         b.inputs = view_rows(&b.job.inputs, b.rows)
+        return
     if loading.slice_cols >= cols:
         load_columns(b, 0, cols)
     else:
         run_tasks(load_slice, &loading, ceil_div(cols, loading.slice_cols), b.n_threads)
-    if b.rows.count == b.job.inputs.rows and not b.rows.order and not b.inputs.end:
+    if b.rows.count == b.job.inputs.rows and not b.rows.order:
         b.job.inputs_kept = True

@@ -146,3 +146,5 @@ cdef void forward(Block* b) noexcept nogil:
     load_inputs(b)
     for layer in range(b.job.model.depth):
         forward_layer(b, layer)
+        if layer == 0 and b.inputs.end:  # read in place, and by now in cache
+            check_inputs(b, b.inputs)

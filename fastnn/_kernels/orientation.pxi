@@ -6,12 +6,13 @@ cdef enum:
     NARROW = 64  # units below which a level may always run along the rows
     COMPACT = 128 * KIB  # weights up to which the levels beside them may too
     TURNING = 7  # for each vector transposed
+    LATENCY = 4  # of a multiply-add, which bounds a tile of fewer sums
     LANE_SUM = 3  # for each dot product
 
 
 cdef inline double product_cost(index rows, index cols, index depth) noexcept nogil:
     cdef index vectors = ceil_div(cols, LANES)
-    return rows * vectors * (depth * (1.4 if vectors == 1 else 1) + 4)
+    return depth * max(rows * vectors * (1.4 if vectors == 1 else 1), LATENCY) + 4 * rows * vectors
 
 
 cdef inline double sparing_cost(index rows, index cols, index depth, bint rectified) noexcept nogil:
@@ -130,11 +131,20 @@ cdef void choose_cheapest(Job* job, index rows) noexcept nogil:
     job.levels[0].by_rows = by_rows
 
 
+cdef inline bint has_funnel(const Model* m) noexcept nogil:
+    """Whether a wide level feeds a narrow one. If not, a few rows are not worth the choosing."""
+    cdef const Layer* layer
+    for layer in m.layers[:m.depth]:
+        if layer.n_in >= 256 and layer.n_out <= LANES // 2:
+            return True
+    return False
+
+
 cdef inline void orient(Job* job, index rows) noexcept nogil:
     cdef const Model* m = job.model
     cdef int level
     for level in range(m.depth + 1):
         job.levels[level].width = m.layers[level - 1].n_out if level else m.layers[0].n_in
         job.levels[level].by_rows, job.levels[level].dotted = not job.unit_major, False
-    if rows > THIN and not job.unit_major:
+    if (rows > THIN or job.updates or has_funnel(m)) and not job.unit_major:
         choose_cheapest(job, rows)
