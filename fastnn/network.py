@@ -9,7 +9,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastnn.arrays import Array, DType, Rows, TableLike, aligned_zeros, require_memory
+from fastnn.arrays import Array, DType, Rows, TableLike, aligned_zeros, require_memory, row_tiles
 from fastnn.backends import open_passes
 from fastnn.backends.architecture import Architecture
 from fastnn.backends.interface import OptimizerState, Passes
@@ -226,6 +226,15 @@ class Network:
         """The objective from a sum of losses over rows. `gradient` is converted in place."""
         squares = self.backend()[0].penalize(gradient, 1 / weight, l2 / weight)
         return (total + 0.5 * l2 * squares if l2 else total) / weight
+
+    def require_finite(self, name: str, values: Rows, locate: bool = True) -> None:
+        """Refuse values that are not finite in this network's precision."""
+        if isinstance(values, np.ndarray):
+            passes, n_threads = self.backend()
+            # Many tiles at a time keep the threads busy, and still let Ctrl-C in.
+            runs = row_tiles(len(values), values.size // len(values) // 64)
+            if not all(passes.surely_finite(values[rows], n_threads) for rows in runs):
+                check_finite(name, values, self.dtype, locate)
 
     def _rows(self, X: TableLike) -> Rows:
         return as_rows(X, self._n_in, self.dtype)

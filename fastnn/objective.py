@@ -8,7 +8,7 @@ import numpy as np
 
 from fastnn.arrays import Array, TableLike, aligned_zeros, dense, row_tiles
 from fastnn.backends.interface import Dataset, OptimizerState, Rule
-from fastnn.inputs import as_dataset, as_numbers, check_finite, check_total_weight
+from fastnn.inputs import as_dataset, as_numbers, check_total_weight
 from fastnn.network import Network
 from fastnn.options import check_number
 
@@ -129,7 +129,7 @@ class Objective(BaseObjective):
         label_smoothing: float = 0.0,
     ) -> None:
         data = as_dataset(network.architecture, network.dtype, X, Y, sample_weight, label_smoothing)
-        check_finite("X", data.X, network.dtype)
+        network.require_finite("X", data.X)
         super().__init__(network, l2, data.X.shape[0], data.total_weight)
         self._data, self._architecture = data, network.architecture
 

@@ -6,7 +6,7 @@ cdef inline void start_block(
     b.job, b.rows, b.position, b.thread = job, rows, position, thread
     b.n_threads = job.n_threads if job.shares_layers else 1
     b.scratch = job.blocks + thread * job.block_size
-    b.inputs = level_matrix(b, 0, job.levels[0].values_at)
+    b.inputs, b.logits = level_matrix(b, 0, job.levels[0].values_at), NULL
 
 
 cdef inline Matrix level_matrix(const Block* b, int level, index at) noexcept nogil:

@@ -120,6 +120,8 @@ cdef inline void forward_layer(const Block* b, int layer) noexcept nogil:
     cdef Stage stage
     cdef Product* p = &stage.product
     stage.block, stage.layer = b, layer
+    if b.logits and layer == m.depth - 1:
+        outputs = dense_matrix(b.logits, outputs.rows, outputs.cols)
     set_product(
         p, outputs, values_of(b, layer), weights_of(m, layer), RECTIFY if rectify else STORE
     )

@@ -78,6 +78,7 @@ cdef struct Block:
     int n_threads  # that share each layer
     real* scratch
     Matrix inputs
+    real* logits  # where they are wanted, if not in scratch
 
 
 cdef inline bint drops(const Job* job, int layer) noexcept nogil:

@@ -31,6 +31,7 @@ include "dropout.pxi"
 include "shuffle.pxi"
 include "losses.pxi"
 include "rows.pxi"
+include "scan.pxi"
 include "sparse.pxi"
 include "update.pxi"
 include "job.pxi"
@@ -143,7 +144,7 @@ cdef class Passes:
             return None
         _held = self.start(&job, X, n_threads)
         result = new_array(2, [job.inputs.rows, self.n_out])
-        report = report_logits if logits else report_outputs
+        report = report_logits if logits or not self.model.link else report_outputs
         finite = self.run_rows(&job, PREDICTION, report, cnp.PyArray_DATA(result))
         return result if finite else None
 
@@ -173,6 +174,13 @@ cdef class Passes:
         result = new_array(3, [self.model.n_params, self.n_out, job.inputs.rows])
         self.run_rows(&job, DERIVATIVES, report_parameter_jacobian, cnp.PyArray_DATA(result))
         return result
+
+    def surely_finite(self, cnp.ndarray values not None, int n_threads):
+        cdef Table table = as_table(values)
+        cdef bint finite
+        with nogil:
+            finite = scan(&table, min(n_threads, <int>MAX_THREADS))
+        return finite
 
     def sum_losses(self, data, gradient, int n_threads):
         cdef Job job

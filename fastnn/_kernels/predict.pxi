@@ -10,12 +10,21 @@ cdef struct RowPass:
     index block_rows
 
 
+cdef inline bint writes_in_place(const Job* job) noexcept nogil:
+    """Whether the last product can go straight into the result."""
+    cdef int depth = job.model.depth
+    return job.levels[depth].by_rows and not (depth == 1 and job.sparse.starts)
+
+
 cdef void row_task(void* context, index task, int thread) noexcept nogil:
     cdef const RowPass* p = <RowPass*>context
     cdef Block b
     start_block(&b, p.job, part_of(p.rows, task * p.block_rows, p.block_rows), 0, thread)
+    if p.report == report_logits and writes_in_place(p.job):
+        b.logits = <real*>p.results + b.rows.first * p.job.levels[p.job.model.depth].width
     forward(&b)
-    p.report(&b, p.results)
+    if not b.logits:
+        p.report(&b, p.results)
 
 
 cdef int report_rows(Job* job, Report report, void* results, Pacer* pacer) except -1 nogil:

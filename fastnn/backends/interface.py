@@ -70,6 +70,9 @@ class Passes(Protocol):
     def parameter_jacobian(self, X: Array, n_threads: int, /) -> Array:
         """Of the logits: (parameters, outputs, rows)."""
 
+    def surely_finite(self, values: Array, n_threads: int, /) -> bool:
+        """A quick look. It may be False merely for the array's precision or layout."""
+
     def sum_losses(self, data: Dataset, gradient: Array | None, n_threads: int, /) -> float:
         """The weighted sum of the rows' losses. Its gradient is added to `gradient`."""
 

@@ -58,6 +58,10 @@ class Passes:
             outputs.append(np.concatenate(parts))
         return np.stack(outputs, axis=1)
 
+    def surely_finite(self, values: Array, n_threads: int) -> bool:
+        tiles = row_tiles(len(values), values.size // len(values))
+        return values.dtype == self.params.dtype and all(_finite(values[rows]) for rows in tiles)
+
     @quietly
     def sum_losses(self, data: Dataset, gradient: Array | None, n_threads: int) -> float:
         tiles = self._tiles(data.X, data.X.shape[0])

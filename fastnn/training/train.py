@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fastnn.arrays import TableLike
-from fastnn.inputs import check_finite, is_lazy
+from fastnn.inputs import is_lazy
 from fastnn.network import Network
 from fastnn.objective import BaseObjective, Objective
 from fastnn.options import check_choice, check_count, check_number
@@ -65,7 +65,7 @@ def train(
         started + seconds,
         method.tol if tol is None else check_number("tol", tol),
     )
-    check_finite("net.params", net.params, net.dtype, locate=False)
+    net.require_finite("net.params", net.params, locate=False)
 
     validator = None
     if validation is not None:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fastnn.arrays import Array, TableLike
-from fastnn.inputs import as_dataset, check_finite, is_lazy
+from fastnn.inputs import as_dataset, is_lazy
 from fastnn.network import Network
 from fastnn.objective import BaseObjective
 from fastnn.options import check_count, check_flag, check_number
@@ -26,7 +26,7 @@ def hold_out(network: Network, whole: Split, fraction: float, seed: Any) -> tupl
             "validation=(X[n:], Y[n:]), and train on X[:n], Y[:n]"
         )
     data = as_dataset(network.architecture, network.dtype, *whole)
-    check_finite("X", data.X, network.dtype)
+    network.require_finite("X", data.X)
     n_rows = data.X.shape[0]
     n_held = math.ceil(fraction * n_rows)
     if n_held >= n_rows:
