@@ -11,13 +11,12 @@ cdef class Arena:
     cdef void* levels
     cdef cnp.ndarray memory  # numpy asks the system for huge pages
     cdef index depth
-    cdef index n_bytes
 
     def __dealloc__(self):
         free(self.levels)
 
     cdef void release(self) noexcept:
-        if self.n_bytes <= MAX_KEPT_BYTES and len(IDLE_ARENAS) < 4:
+        if self.memory.shape[0] <= MAX_KEPT_BYTES and len(IDLE_ARENAS) < 4:
             IDLE_ARENAS.append(self)
 
 
@@ -50,9 +49,8 @@ cdef Arena plan_job(Job* job, Purpose purpose, index rows, bint own_gradient):
         LINE + n_blocks * job.block_size + job.n_threads * job.thread_size
         + n_gradients * gradient_size(job.model)
     )
-    if arena.n_bytes < n_bytes:
+    if arena.memory is None or arena.memory.shape[0] < n_bytes:
         arena.memory = np.zeros(n_bytes, np.uint8)
-        arena.n_bytes = n_bytes
     job.blocks = <real*>((<size_t>cnp.PyArray_DATA(arena.memory) + 63) // 64 * 64)
     job.threads = job.blocks + n_blocks * job.block_size
     job.gradients = job.threads + job.n_threads * job.thread_size

@@ -32,6 +32,11 @@ cdef inline real* pack_of(const Block* b, int thread) noexcept nogil:
     return b.job.threads + (b.thread + thread) * b.job.thread_size
 
 
+cdef inline real* apart_of(const Block* b, int thread) noexcept nogil:
+    """Room for APART_SIZE sums, in the place of the thread's gradient slices."""
+    return pack_of(b, thread) + PACK_SIZE
+
+
 cdef inline Matrix weights_of(const Model* m, int layer) noexcept nogil:
     cdef const Layer* shape = &m.layers[layer]
     return Matrix(

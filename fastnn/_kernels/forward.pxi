@@ -61,9 +61,16 @@ cdef void forward_slice(void* context, index task, int thread) noexcept nogil:
     cdef Stage* stage = <Stage*>context
     cdef Product part
     cdef Product* p = stage_slice(stage, task, &part)
+    cdef Matrix outputs = p.c
+    if p == &part and outputs.rows <= UNPACKED_ROWS and p.b.rows > STREAM_DEPTH:
+        # Partial sums stay apart, or each core's prefetcher keeps taking its neighbour's.
+        if outputs.rows * padded_length(outputs.cols) <= APART_SIZE:
+            p.c = scratch_matrix(apart_of(stage.block, thread), outputs.rows, outputs.cols, True)
     multiply(p, pack_of(stage.block, thread))
+    if p.c.data != outputs.data:
+        copy_matrix(outputs, p.c)
     if p.finish != RECTIFY:
-        activate_slice(stage.block, stage.layer, p.c, task * stage.slice_cols)
+        activate_slice(stage.block, stage.layer, outputs, task * stage.slice_cols)
 
 
 cdef void dotted_slice(void* context, index task, int _thread) noexcept nogil:

@@ -9,7 +9,10 @@ cdef enum:
     MAX_BLOCK_ROWS = 512
     CACHED_BLOCK_SIZE = 640 * KIB  # within the second-level cache
     MAX_BLOCK_SIZE = 8192 * KIB
+    APART_SIZE = 256 * KIB  # of one thread's share of a few rows' outputs
     MAX_CHUNKS = 32
+    FEWEST_ROWS = 8  # in a chunk
+    AMPLE_ROWS = 64  # to fill the tiles, and make up for reading the weights once more
     MAX_GRADIENTS = 32768 * KIB  # of all the chunks
     MAX_SLICES = 256
     # Work is counted in single-precision multiply-adds.
@@ -56,25 +59,27 @@ cdef inline index chunk_rows(const Job* job, index rows) noexcept nogil:
     return round_up(rows, LANES) if 8 * round_up(rows, LANES) <= 9 * rows else rows
 
 
-cdef inline bint worth_a_chunk(const Job* job, index rows) noexcept nogil:
-    """Whether to give a thread this many rows of its own, and not a share of each layer."""
+cdef inline index least_chunk_rows(const Job* job) noexcept nogil:
+    """The fewest rows worth giving a thread for itself, in place of a share of each layer."""
     cdef const Model* m = job.model
-    cdef bint first_cut = job.n_chunks == 1
-    if rows * job.row_work < TASK_WORK:
-        return False
-    if m.n_params <= SMALL_NETWORK and rows >= (64 if first_cut else 192):
-        return True
-    if job.purpose != TRAINING:
-        return rows >= (192 if not first_cut else 64 if m.n_params > SMALL_NETWORK else 8)
-    if m.n_params <= SMALL_NETWORK:  # which moves less between the cores: gradients or values?
-        return first_cut and rows >= 16 and m.n_params <= 2 * rows * (m.n_units + job.inputs.cols)
-    return rows >= 384 and 2 * job.n_chunks * m.n_params <= MAX_GRADIENTS and not job.sparse.starts
+    cdef bint small = m.n_params <= SMALL_NETWORK
+    # From these rows on, a gradient is less to move between the cores than their values are.
+    cdef index even = ceil_div(m.n_params, m.n_units + job.inputs.cols)
+    if job.purpose == TRAINING and not small:
+        if 2 * job.n_chunks * m.n_params > MAX_GRADIENTS or job.sparse.starts:
+            return PY_SSIZE_T_MAX
+        return clamp(even, AMPLE_ROWS, 6 * AMPLE_ROWS) if job.n_chunks == 1 else 6 * AMPLE_ROWS
+    if job.n_chunks > 1:
+        return 3 * AMPLE_ROWS
+    if job.purpose == TRAINING:
+        return clamp(ceil_div(even, 2), FEWEST_ROWS, AMPLE_ROWS)
+    return FEWEST_ROWS if small else AMPLE_ROWS // 2 if m.n_params < CACHED_SIZE else AMPLE_ROWS
 
 
 cdef inline void cut_rows(Job* job, index rows) noexcept nogil:
     cdef const Model* m = job.model
     cdef index macs = m.n_params, row_size = m.n_units * (1 if job.purpose == PREDICTION else 3)
-    cdef index limit = MAX_BLOCK_ROWS, n_rows = job.inputs.rows
+    cdef index limit = MAX_BLOCK_ROWS, n_rows = job.inputs.rows, halved
     if job.sparse.starts:
         macs += (4 * job.sparse.starts[n_rows] // n_rows - job.inputs.cols) * m.layers[0].n_out
     else:
@@ -86,7 +91,10 @@ cdef inline void cut_rows(Job* job, index rows) noexcept nogil:
     rows = min(rows, job.round_rows)
 
     job.n_chunks = 1
-    while job.n_chunks < MAX_CHUNKS and worth_a_chunk(job, rows // (2 * job.n_chunks)):
+    while job.n_chunks < MAX_CHUNKS:
+        halved = rows // (2 * job.n_chunks)
+        if halved * job.row_work < TASK_WORK or halved < least_chunk_rows(job):
+            break
         job.n_chunks *= 2
     if m.n_params <= SMALL_NETWORK and rows > 128:
         limit = max(min(CACHED_BLOCK_SIZE // row_size, limit) // 32, 2) * 32
@@ -158,7 +166,7 @@ cdef inline void lay_out(Job* job, index rows) noexcept nogil:
             if shares_weights(job, i - 1, rows):
                 level.halves_at = slice_start(level, &m.layers[i - 1], level.n_slices // 2)
     job.deltas_at[0], job.deltas_at[1] = reserve(job, largest), reserve(job, largest)
-    job.thread_size = PACK_SIZE + 2 * job.slice_size
+    job.thread_size = PACK_SIZE + max(2 * job.slice_size, <index>APART_SIZE)
 
 
 cdef inline index gradient_size(const Model* model) noexcept nogil:

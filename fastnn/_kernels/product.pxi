@@ -5,6 +5,7 @@ cdef enum:
     BLOCK_COLS = 8 * LINE
     PACK_SIZE = BLOCK_DEPTH * BLOCK_COLS  # 128 KiB, which stays in the second-level cache
     STREAM_DEPTH = 16  # rows of B that are read side by side when it is used only once
+    CACHED_SIZE = 6144 * KIB
     UNPACKED_SIZE = 512 * LINE  # a B of this extent stays in the first-level cache as it is
     UNPACKED_ROWS = 40
     UNPACKED_STRIPS = 4
@@ -140,6 +141,9 @@ cdef inline void multiply_block(
 
 cdef inline Blocking blocking_for_tiles(const Product* p) noexcept nogil:
     cdef index rows = p.c.rows, depth = p.b.rows
+    # Few of b's rows can be read side by side if they share cache sets, or come from memory.
+    cdef bint awkward = p.b.row_step % (32 * LINE) == 0 or depth * p.b.row_step > CACHED_SIZE
+    cdef index streamed_rows = 3 * MAX_HEIGHT if p.b.row_step % (64 * LINE) else UNPACKED_ROWS
     cdef Blocking k = Blocking(
         MAX_WIDTH, BLOCK_DEPTH, BLOCK_COLS, depth * p.b.row_step > UNPACKED_SIZE
     )
@@ -147,8 +151,9 @@ cdef inline Blocking blocking_for_tiles(const Product* p) noexcept nogil:
         k.width -= 1
     if k.width == 3:
         k.cols = BLOCK_COLS // 4 * 3
-    if k.packed and rows <= 3 * MAX_HEIGHT and p.b.col_step == 1:
-        k.depth, k.cols, k.packed = STREAM_DEPTH, k.cols * (BLOCK_DEPTH // STREAM_DEPTH), False
+    if k.packed and p.b.col_step == 1 and rows <= streamed_rows:
+        k.depth, k.packed = STREAM_DEPTH if awkward else 4 * STREAM_DEPTH, False
+        k.cols *= BLOCK_DEPTH // k.depth
     elif rows <= UNPACKED_ROWS or (not p.b.end and p.b.row_step <= COMPACT_STEP):
         k.packed = False  # too few tiles would use it, or it is compact and aligned already
     if not k.packed and p.b.col_step == 1:

@@ -56,6 +56,10 @@ cdef inline index round_up(index count, index size) noexcept nogil:
     return ceil_div(count, size) * size
 
 
+cdef inline index clamp(index value, index least, index most) noexcept nogil:
+    return min(max(value, least), most)
+
+
 cdef inline real* advanced(const real* pointer, index step) noexcept nogil:
     return <real*>opaque(pointer + step)
 

@@ -48,7 +48,7 @@ cdef double sweep(
 ) noexcept nogil:
     """Apply an action to every run of weights or biases, and sum what it returns."""
     cdef index task, n_params = job.model.n_params
-    cdef index n_tasks = min(max(n_params // (2 * SWEEP_SLICE) * 2, 1), <index>MAX_SLICES)
+    cdef index n_tasks = clamp(n_params // (2 * SWEEP_SLICE) * 2, 1, MAX_SLICES)
     cdef double total = 0
     cdef Sweep s
     s.job, s.gradient, s.action, s.update = job, gradient[0], action, update
