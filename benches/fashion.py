@@ -4,12 +4,14 @@ import argparse
 import gzip
 import importlib.util
 import statistics
+from collections import defaultdict
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 
 import fastnn
-from benches.harness import best_of_cores, figure, publish, table, timed
+from benches.harness import figure, processes_for, publish, table, timed
 
 SIZES, BATCH, GOAL, MAX_EPOCHS = [784, 256, 128, 10], 128, 0.88, 30
 
@@ -56,18 +58,29 @@ def with_pytorch(net, X, y, seed):
     return epoch, lambda X: model(torch.from_numpy(X)).detach().numpy()
 
 
-def time_to_goal(prepare, folder):
-    """Medians over five seeds of the seconds in training, and of the epochs."""
-    training, (X_test, y_test), runs = read(folder, "train"), read(folder, "t10k"), []
-    for seed in range(5):
-        net = fastnn.Network(SIZES, "relu", "cross_entropy", seed=seed)
-        (epoch, predict), times = prepare(net, *training, seed), []
-        while np.mean(predict(X_test).argmax(axis=1) == y_test) < GOAL:
-            times.append(timed(epoch)[0] if len(times) < MAX_EPOCHS else np.inf)
-            if times[-1] == np.inf:
-                break
-        runs.append((sum(times), len(times)))
-    return tuple(map(statistics.median, zip(*runs, strict=True)))
+def time_to_goal(prepare, folder, seed):
+    """The seconds in training, and the epochs."""
+    training, (X_test, y_test) = read(folder, "train"), read(folder, "t10k")
+    net = fastnn.Network(SIZES, "relu", "cross_entropy", seed=seed)
+    (epoch, predict), times = prepare(net, *training, seed), []
+    while np.mean(predict(X_test).argmax(axis=1) == y_test) < GOAL:
+        if len(times) == MAX_EPOCHS:
+            return np.inf, MAX_EPOCHS
+        times.append(timed(epoch)[0])
+    return sum(times), len(times)
+
+
+def race(contenders, folder):
+    """Medians over five seeds, on the better number of cores. The contenders take turns."""
+    runs, results = defaultdict(list), {}
+    with processes_for(contenders) as calls:
+        for seed, (name, n_cores) in product(range(5), calls):
+            run = calls[name, n_cores](time_to_goal, contenders[name], folder, seed)
+            runs[name, n_cores].append(run)
+    for (name, _), its_runs in runs.items():
+        medians = tuple(map(statistics.median, zip(*its_runs, strict=True)))
+        results[name] = min(medians, results.get(name, medians))
+    return results
 
 
 def main():
@@ -79,7 +92,7 @@ def main():
         contenders["PyTorch"] = with_pytorch
     else:
         print("PyTorch is absent")
-    results = {name: best_of_cores(time_to_goal, each, folder) for name, each in contenders.items()}
+    results = race(contenders, folder)
     rows = [
         [name, figure(seconds), epochs, f"{seconds / results['fastnn'][0]:.1f}x"]
         for name, (seconds, epochs) in results.items()

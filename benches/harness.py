@@ -66,6 +66,17 @@ def own_process(n_cores, **environment):
             os.kill(pid, signal.SIGCONT)
 
 
+@contextmanager
+def processes_for(names, **environment):
+    """Yields a way to call into a process, for each name on one core and on all."""
+    with ExitStack() as stack:
+        yield {
+            (name, n_cores): stack.enter_context(own_process(n_cores, **environment))
+            for name in names
+            for n_cores in {1, len(CORES)}
+        }
+
+
 def best_of_cores(function, *args):
     """The lesser result of a call on one core and one on all, each in its own process."""
     results = []
@@ -91,12 +102,7 @@ def time_contenders(contenders, workloads, rounds, **environment):
     They take turns, so that a slow spell of the machine falls on all of them.
     """
     times = {name: {} for name in contenders}
-    with ExitStack() as stack:
-        calls = {
-            (name, n_cores): stack.enter_context(own_process(n_cores, **environment))
-            for name in contenders
-            for n_cores in {1, len(CORES)}
-        }
+    with processes_for(contenders, **environment) as calls:
         for workload, _, (name, n_cores) in product(workloads, range(rounds), calls):
             with suppress(ModuleNotFoundError):  # it is then reported as absent
                 if seconds := calls[name, n_cores](_seconds_per_step, name, workload):
