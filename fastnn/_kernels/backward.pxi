@@ -45,6 +45,7 @@ cdef void delta_slice(void* context, index task, int thread) noexcept nogil:
 
 
 cdef inline void propagate(const Block* b, int layer) noexcept nogil:
+    """Make the deltas of a layer's inputs, as a stage of their own."""
     cdef Stage stage
     set_delta_stage(&stage, b, layer)
     cut_stage(&stage)
@@ -118,7 +119,7 @@ cdef void gradient_task(void* context, index task, int thread) noexcept nogil:
     cdef Matrix deltas = deltas_of(b, g.layer + 1)
     cdef index at = layer.offset + first * layer.n_out
     cdef real* pack = pack_of(b, thread)
-    cdef real* fresh = pack + PACK_SIZE
+    cdef real* fresh = spare_of(b, thread)
     cdef const Update* update = g.to.update
     cdef Product part
 

@@ -28,12 +28,12 @@ cdef inline real* slopes_of(const Block* b, int level) noexcept nogil:
 
 
 cdef inline real* pack_of(const Block* b, int thread) noexcept nogil:
-    """The packing buffer of the block's `thread`-th thread. Two gradient slices follow it."""
+    """The packing buffer of the block's `thread`-th thread."""
     return b.job.threads + (b.thread + thread) * b.job.thread_size
 
 
-cdef inline real* apart_of(const Block* b, int thread) noexcept nogil:
-    """Room for APART_SIZE sums, in the place of the thread's gradient slices."""
+cdef inline real* spare_of(const Block* b, int thread) noexcept nogil:
+    """A thread's room for partial sums, or for two gradient slices."""
     return pack_of(b, thread) + PACK_SIZE
 
 

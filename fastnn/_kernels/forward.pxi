@@ -64,8 +64,8 @@ cdef void forward_slice(void* context, index task, int thread) noexcept nogil:
     cdef Matrix outputs = p.c
     if p == &part and outputs.rows <= UNPACKED_ROWS and p.b.rows > STREAM_DEPTH:
         # Partial sums stay apart, or each core's prefetcher keeps taking its neighbour's.
-        if outputs.rows * padded_length(outputs.cols) <= APART_SIZE:
-            p.c = scratch_matrix(apart_of(stage.block, thread), outputs.rows, outputs.cols, True)
+        if outputs.rows * padded_length(outputs.cols) <= stage.block.job.thread_size - PACK_SIZE:
+            p.c = scratch_matrix(spare_of(stage.block, thread), outputs.rows, outputs.cols, True)
     multiply(p, pack_of(stage.block, thread))
     if p.c.data != outputs.data:
         copy_matrix(outputs, p.c)

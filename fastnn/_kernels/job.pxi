@@ -31,7 +31,7 @@ cdef struct Level:  # the inputs, or one layer's outputs
     index slopes_at  # 0 where backprop needs none
     index n_slices  # of its inputs, into which the layer below cuts its gradient
     index slice_units  # inputs in the largest
-    index grain  # their multiple
+    index grain  # every slice starts at a multiple of this
     bint slices_deltas  # each slice's task makes its inputs' deltas too
 
 cdef struct Job:

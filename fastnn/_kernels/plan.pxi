@@ -9,7 +9,7 @@ cdef enum:
     MAX_BLOCK_ROWS = 512
     CACHED_BLOCK_SIZE = 640 * KIB  # within the second-level cache
     MAX_BLOCK_SIZE = 8192 * KIB
-    APART_SIZE = 256 * KIB  # of one thread's share of a few rows' outputs
+    APART_SIZE = 256 * KIB  # of partial sums that a thread keeps to itself
     MAX_CHUNKS = 32
     FEWEST_ROWS = 8  # in a chunk
     AMPLE_ROWS = 64  # to fill the tiles, and make up for reading the weights once more
@@ -166,7 +166,7 @@ cdef inline void lay_out(Job* job, index rows) noexcept nogil:
             if shares_weights(job, i - 1, rows):
                 level.halves_at = slice_start(level, &m.layers[i - 1], level.n_slices // 2)
     job.deltas_at[0], job.deltas_at[1] = reserve(job, largest), reserve(job, largest)
-    job.thread_size = PACK_SIZE + max(2 * job.slice_size, <index>APART_SIZE)
+    job.thread_size = PACK_SIZE + max(2 * job.slice_size, min(job.block_size, <index>APART_SIZE))
 
 
 cdef inline index gradient_size(const Model* model) noexcept nogil:

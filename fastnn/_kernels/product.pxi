@@ -1,14 +1,14 @@
-# Matrix products of any size and layout, cut into cache blocks and register tiles.
+# Matrix products of any size and layout, cut into cache blocks, and those into tiles or strips.
 
 cdef enum:
     BLOCK_DEPTH = 256
     BLOCK_COLS = 8 * LINE
     PACK_SIZE = BLOCK_DEPTH * BLOCK_COLS  # 128 KiB, which stays in the second-level cache
     STREAM_DEPTH = 16  # rows of B that are read side by side when it is used only once
-    CACHED_SIZE = 6144 * KIB
+    CACHED_SIZE = 6144 * KIB  # likely to stay in the last-level cache
     UNPACKED_SIZE = 512 * LINE  # a B of this extent stays in the first-level cache as it is
-    UNPACKED_ROWS = 40
-    UNPACKED_STRIPS = 4
+    UNPACKED_ROWS = 40  # too few to pay for packing B
+    UNPACKED_STRIPS = 4  # the same, when skipping zeros
     COMPACT_STEP = 32 * LINE
 
 cdef struct Product:  # c = finish(start + a @ b)

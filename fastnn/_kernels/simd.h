@@ -82,7 +82,7 @@ PRIMITIVE vec choose(bits mask, vec a, vec b) {
 /* One bit for each lane. NaN counts as non-zero. */
 PRIMITIVE uint64_t nonzero_lanes(vec v) {
 #if defined(X86) && VECTOR_BYTES == 64
-    __auto_type marks = BY_PRECISION(_mm512_cmp_ps_mask, _mm512_cmp_pd_mask)(v, splat(0), _CMP_NEQ_UQ);
+    __auto_type marks = BY_PRECISION(_mm512_cmpneq_ps_mask, _mm512_cmpneq_pd_mask)(v, splat(0));
     __asm__("" : "+r"(marks)); /* GCC 12 would spill it short, and read it back wide */
     return marks;
 #elif defined(X86)
@@ -111,7 +111,8 @@ PRIMITIVE vec square_root(vec v) {
 #endif
 
 #define prefetch __builtin_prefetch
-#define prefetch_far(address) __builtin_prefetch(address, 0, 2) /* more of these can be under way */
+/* Into the second-level cache, which can have more lines under way. */
+#define prefetch_far(address) __builtin_prefetch(address, 0, 2)
 
 /* These touch only `count` elements, 1 to LANES. The other lanes load as zero. */
 PRIMITIVE vec load_first(const real *from, int count) {

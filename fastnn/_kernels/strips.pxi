@@ -1,6 +1,6 @@
-# The product for an A with many zeros, as ReLU, dropout and images leave it. A strip is a tile one
-# row high, which adds only the rows of B where A is not zero. It pays a load for each multiply-add,
-# so B must be in the first-level cache. The sums are those of the tile, less terms that are zero.
+# The product for an A with many zeros, as ReLU, dropout and images leave it. A strip is a row
+# of C, which adds only the rows of B where A is not zero. It pays a load for each multiply-add, so
+# B must be in the first-level cache. Its sums are those of the tile, less the terms that are zero.
 
 cdef enum:
     STRIP_DEPTH = 64  # a bit for each
@@ -48,6 +48,7 @@ cdef void mark_rows(uint64_t* marks, const Tiles* t, index first, index count) n
         found = to_bits(splat(0))
         for k in range(min(part + REAL_BITS, t.depth) - 1, part - 1, -1):
             prefetch(a + k * t.a_depth_step + LINE)
+            # Shifts in one bit, since a comparison gives -1.
             found += found - ~equal(load_first(a + k * t.a_depth_step, count), splat(0))
         store(<real*>lanes, from_bits(found))
         for i in range(LANES):

@@ -54,6 +54,7 @@ cdef double sweep(
     s.job, s.gradient, s.action, s.update = job, gradient[0], action, update
     s.slice_size = round_up(ceil_div(n_params, n_tasks), LINE)
     n_tasks = ceil_div(n_params, s.slice_size)
+    # A small gradient that one thread made is quicker to use where it lies.
     run_tasks(sweep_task, &s, n_tasks, job.n_threads if job.n_chunks > 1 or n_tasks > 4 else 1)
     gradient.unjoined = NULL
     for task in range(n_tasks):
