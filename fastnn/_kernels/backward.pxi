@@ -17,9 +17,10 @@ cdef inline void set_delta_stage(Stage* stage, const Block* b, int layer) noexce
 cdef inline bint choose_dots(const Product* p) noexcept nogil:
     """Whether dot products cost less than transposing b."""
     cdef index rows = p.c.rows, cols = p.c.cols, depth = p.b.rows
+    cdef double slowdown = 1.1 if DOT_WIDTH > 2 else 1.4  # a narrow tile waits for its loads
     if p.a.col_step != 1 or p.b.row_step != 1 or depth < LANES:
         return False
-    return 1.1 * dots_cost(rows, cols, depth) < (
+    return slowdown * dots_cost(rows, cols, depth) < (
         product_cost(rows, cols, depth) * min(skipping_share(p.a, cols), 1.0)
         + turning_cost(depth, cols)
     )

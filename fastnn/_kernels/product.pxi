@@ -175,7 +175,8 @@ cdef inline double strips_share(index rows, index cols, index depth, double dens
     if cols <= 3 * LANES or depth < 24 or rows * cols * depth < 2048 * LANES:
         return INFINITY
     cdef double packing = 3.0 / rows if UNPACKED_STRIPS < rows <= UNPACKED_ROWS else 0
-    return 1.2 * density + 0.1 + 4.0 / min(depth, <index>STRIP_DEPTH) + packing
+    cdef double each_strip = 4 + 24.0 / min(ceil_div(cols, LANES), <index>STRIP_WIDTH)
+    return 1.2 * density + 0.1 + each_strip / min(depth, <index>STRIP_DEPTH) + packing
 
 
 cdef inline double skipping_share(Matrix a, index cols) noexcept nogil:
