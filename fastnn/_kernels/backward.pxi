@@ -133,6 +133,8 @@ cdef void gradient_task(void* context, index task, int thread) noexcept nogil:
         inputs, deltas, g.skipped, g.to.add, pack, fresh + b.job.slice_size,
     )
     if update:
+        if b.n_threads > 1 and not level.halves_at:
+            claim(update.params + at, inputs.cols * layer.n_out)
         g.squares[task] = update_run(update, at, inputs.cols * layer.n_out, fresh, True)
     if stop == layer.n_in:
         sum_rows(fresh if update else g.to.gradient + biases_at(layer), deltas, g.to.add)

@@ -75,6 +75,16 @@ cdef inline void move_line(
         )
 
 
+cdef inline void claim(real* run, index length) noexcept nogil:
+    """Take a run's cache lines from the other cores that have read them, before writing it.
+
+    Wide stores would wait for them a few at a time, and a prefetch leaves the others' copies.
+    """
+    cdef index i
+    for i from 0 <= i < length by LINE:
+        touch(run + i)
+
+
 cdef inline void move_square(
     Matrix target, Matrix source, index row, index col, index rows, index cols,
     int max_rows, int max_cols, bint add,

@@ -111,6 +111,8 @@ PRIMITIVE vec square_root(vec v) {
 #endif
 
 #define prefetch __builtin_prefetch
+/* Writes an element back as it is. */
+PRIMITIVE void touch(real *at) { *(volatile real *)at = *(volatile real *)at; }
 /* Into the second-level cache, which can have more lines under way. */
 #define prefetch_far(address) __builtin_prefetch(address, 0, 2)
 

@@ -37,6 +37,7 @@ cdef extern from "simd.h" nogil:
     vec at_most(vec v, vec high)
     vec square_root(vec v)
     void prefetch(const void* address)
+    void touch(real* element)
     void prefetch_far(const void* address)
     void trade_lanes(vec* a, vec* b, int size)
     void* opaque(const void* pointer)

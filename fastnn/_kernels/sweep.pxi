@@ -29,7 +29,11 @@ cdef void sweep_task(void* context, index task, int _thread) noexcept nogil:
     cdef const Layer* layer = m.layers
     cdef double total = 0
     cdef bint are_weights
+    if s.job.n_threads > 1 and s.action == update_run:
+        claim(m.params + first, stop - first)
     if s.gradient.unjoined:
+        if s.job.n_threads > 1:
+            claim(gradient + first, stop - first)
         move_line(gradient + first, s.gradient.unjoined + first, stop - first, False, True)
     while s.action and at < stop:
         while at >= biases_at(layer) + layer.n_out:
