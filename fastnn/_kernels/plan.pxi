@@ -63,12 +63,13 @@ cdef inline index least_chunk_rows(const Job* job) noexcept nogil:
     """The fewest rows worth giving a thread for itself, in place of a share of each layer."""
     cdef const Model* m = job.model
     cdef bint small = m.n_params <= SMALL_NETWORK
-    # From these rows on, a gradient is less to move between the cores than their values are.
-    cdef index even = ceil_div(m.n_params, m.n_units + job.inputs.cols)
+    cdef index most = 6 * AMPLE_ROWS
+    # From these rows on, a gradient is less to move between the cores than values and deltas are.
+    cdef index even = ceil_div(m.n_params, 2 * (m.n_units + job.inputs.cols))
     if job.purpose == TRAINING and not small:
         if 2 * job.n_chunks * m.n_params > MAX_GRADIENTS or job.sparse.starts:
             return PY_SSIZE_T_MAX
-        return clamp(even, AMPLE_ROWS, 6 * AMPLE_ROWS) if job.n_chunks == 1 else 6 * AMPLE_ROWS
+        return clamp(even, AMPLE_ROWS // 2, most) if job.n_chunks == 1 else most
     if job.n_chunks > 1:
         return 3 * AMPLE_ROWS
     if job.purpose == TRAINING:
