@@ -2,6 +2,7 @@
 
 import re
 import signal
+import statistics
 import subprocess
 import sys
 import threading
@@ -40,16 +41,18 @@ def ten_times_the_rows():
 
 def late_epochs():
     """Half the inputs go to zero, so their weights' moments decay through the subnormals."""
-    net, X = fastnn.Network([100, 100, 1], seed=0), np.random.default_rng(0).random((3200, 100))
+    early, late = (fastnn.Network([100, 100, 1], seed=0) for _ in range(2))
+    whole = np.random.default_rng(0).random((3200, 100))
+    halved = whole * (np.arange(100) < 50)
 
-    def epochs(count):
+    def epochs(net, X, count):
         options = {"batch_size": 32, "max_iter": count, "resume": True}
         return fastnn.train(net, X, X[:, 0], **options).seconds / count
 
-    early = min(epochs(20) for _ in range(3))
-    X[:, 50:] = 0
-    epochs(1200)
-    return min(epochs(20) for _ in range(3)) / early
+    epochs(late, whole, 60)
+    epochs(late, halved, 1200)
+    # In turns, and on the same inputs, so that only the state of training differs.
+    return statistics.median(epochs(late, halved, 5) / epochs(early, halved, 5) for _ in range(9))
 
 
 def mean_seconds(workload):
