@@ -32,14 +32,15 @@ cdef inline void cut_gradient(
 ) noexcept nogil:
     """Cut a layer's inputs into slices, whose weights each make a task."""
     cdef index count, grains, size = layer.n_in * layer.n_out
+    cdef bint often_shared = job.n_chunks <= (2 if job.model.n_params > SMALL_NETWORK else 1)
     level.n_slices, level.slice_units, level.slices_deltas = 1, layer.n_in, False
     if size * (rows + 16) * MAC_WORK < 2 * TASK_WORK:
         return
     count = ceil_div(size, 32 * KIB)
     if rows > 3 * MAX_HEIGHT:
-        # Each task packs all the deltas. A slice that is not applied at once need not be small.
-        count = min(count, ceil_div(layer.n_in, 128 if job.n_chunks == 1 else 256))
-    count = min(round_up(count, 2 if job.n_chunks == 1 else 1), <index>MAX_SLICES)
+        # Each task packs all the deltas. Slices that one thread takes in turn need not be small.
+        count = min(count, ceil_div(layer.n_in, 128 if often_shared else 256))
+    count = min(round_up(count, 2 if often_shared else 1), <index>MAX_SLICES)
     level.grain = LINE if layer.n_out < NARROW or layer.n_in >= 6 * LINE else 1
     grains = ceil_div(layer.n_in, level.grain)
     level.n_slices = count if count <= grains else max(grains - grains % 2, 1)
@@ -105,7 +106,7 @@ cdef inline void cut_rows(Job* job, index rows) noexcept nogil:
         job.n_threads = 1
     # This alone depends on the threads, and changes no sum.
     job.shares_layers = job.n_chunks == 1 or (
-        job.n_threads >= 4 * job.n_chunks and m.n_params > SMALL_NETWORK
+        job.n_threads >= 2 * job.n_chunks and m.n_params > SMALL_NETWORK
     )
 
 
