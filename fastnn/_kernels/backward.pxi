@@ -153,7 +153,7 @@ cdef double backward(const Block* b, Destination to) noexcept nogil:
     cdef int layer
     for layer in range(m.depth - 1, -1, -1):
         g.deltas = NULL
-        if layer and b.job.levels[layer + 1].slices_deltas:
+        if layer and slices_deltas(b.job, layer):
             set_delta_stage(&stage, b, layer)
             stage.dotted = choose_dots(&stage.product)
             stage.product.skips = (

@@ -32,7 +32,6 @@ cdef struct Level:  # the inputs, or one layer's outputs
     index n_slices  # of its inputs, into which the layer below cuts its gradient
     index slice_units  # inputs in the largest
     index grain  # every slice starts at a multiple of this
-    bint slices_deltas  # each slice's task makes its inputs' deltas too
 
 cdef struct Job:
     const Model* model

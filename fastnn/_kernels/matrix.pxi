@@ -2,7 +2,6 @@
 
 cdef enum:
     THIN = (LANES + 3) // 4  # lines, up to which a transpose takes fewer steps
-    ROWS_AHEAD = 6  # to prefetch, where rows lie apart
 
 cdef struct Matrix:
     real* data

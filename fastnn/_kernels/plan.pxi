@@ -33,7 +33,7 @@ cdef inline void cut_gradient(
     """Cut a layer's inputs into slices, whose weights each make a task."""
     cdef index count, grains, size = layer.n_in * layer.n_out
     cdef bint often_shared = job.n_chunks <= (2 if job.model.n_params > SMALL_NETWORK else 1)
-    level.n_slices, level.slice_units, level.slices_deltas = 1, layer.n_in, False
+    level.n_slices, level.slice_units, level.grain = 1, layer.n_in, 1
     if size * (rows + 16) * MAC_WORK < 2 * TASK_WORK:
         return
     count = ceil_div(size, 32 * KIB)
@@ -44,7 +44,6 @@ cdef inline void cut_gradient(
     level.grain = LINE if layer.n_out < NARROW or layer.n_in >= 6 * LINE else 1
     grains = ceil_div(layer.n_in, level.grain)
     level.n_slices = count if count <= grains else max(grains - grains % 2, 1)
-    level.slices_deltas = level.grain == LINE and (level - 1).by_rows
     level.slice_units = min(ceil_div(grains, level.n_slices) * level.grain, layer.n_in)
 
 
@@ -52,6 +51,11 @@ cdef inline index slice_start(const Level* level, const Layer* layer, index numb
     if number == 0 or number == level.n_slices:
         return layer.n_in if number else 0
     return ceil_div(layer.n_in, level.grain) * number // level.n_slices * level.grain
+
+
+cdef inline bint slices_deltas(const Job* job, int layer) noexcept nogil:
+    """Whether each task of a layer's gradient can make its own inputs' deltas, in whole vectors."""
+    return job.levels[layer + 1].grain == LINE and job.levels[layer].by_rows
 
 
 cdef inline index chunk_rows(const Job* job, index rows) noexcept nogil:

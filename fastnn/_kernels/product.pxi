@@ -10,6 +10,7 @@ cdef enum:
     UNPACKED_ROWS = 40  # too few to pay for packing B
     UNPACKED_STRIPS = 4  # the same, when skipping zeros
     COMPACT_STEP = 32 * LINE
+    ROWS_AHEAD = 6  # to prefetch while packing
 
 cdef struct Product:  # c = finish(start + a @ b)
     Matrix c

@@ -103,7 +103,7 @@ cdef inline void end_tile(
     vec* acc, const Tiles* t, index offset, int height, int width
 ) noexcept nogil:
     t = <const Tiles*>opaque(t)
-    # Spelt out so that each finish compiles to straight code. Only gradients are unpadded.
+    # Spelt out so that each finish compiles to straight code. Only the last two can be unpadded.
     if t.finish == RECTIFY:
         finish_tile(acc, t, offset, RECTIFY, LANES, height, width)
     elif t.finish == GATE:
