@@ -5,7 +5,7 @@ from distributed import Client, LocalCluster
 
 import fastnn
 from benches.harness import figure, publish, seconds_per_call, table
-from fastnn.cluster import ClusterObjective
+from fastnn.objectives.cluster import ClusterObjective
 
 SIZES, N_ROWS = [100, 256, 256, 1], 240_000
 

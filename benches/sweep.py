@@ -12,7 +12,7 @@ import fastnn
 from benches.contenders import MODULES
 from benches.harness import fastest_peer, figure, publish, table, time_contenders
 from benches.workloads import Workload
-from fastnn.backends.losses import LOSSES
+from fastnn.spec.losses import LOSSES
 
 MAX_STEP_FLOPS, CALL_FLOPS = 2e10, 1e9
 

@@ -10,7 +10,7 @@ from sklearn.model_selection import train_test_split
 import fastnn
 from benches.harness import figure, publish, table, timed
 from benches.tables import TABLES, load_table
-from fastnn.tabular.recipe import Recipe
+from fastnn.estimators.tabular.recipe import Recipe
 
 RECIPE = Recipe()
 WIDE, DEEP, SPARSE = RECIPE.stages

@@ -8,7 +8,7 @@ import pytest
 import fastnn
 from benches.contenders import MODULES, ours, plain_numpy
 from benches.workloads import WORKLOADS
-from fastnn.backends.losses import LOSSES
+from fastnn.spec.losses import LOSSES
 
 each_workload = pytest.mark.parametrize("workload", WORKLOADS, ids=lambda w: w.name)
 

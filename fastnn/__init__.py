@@ -5,24 +5,24 @@ from typing import TYPE_CHECKING, Any
 
 from fastnn import datasets, schedules
 from fastnn.backends import available_backends
-from fastnn.config import config_context, get_config
-from fastnn.export import to_onnx
-from fastnn.export.matlab import load_mat, save_mat
-from fastnn.export.pytorch import from_state_dict, to_state_dict
-from fastnn.gradient_check import check_gradient
-from fastnn.network import Network
-from fastnn.objective import Objective
+from fastnn.backends.config import config_context, get_config
+from fastnn.io.export import to_onnx
+from fastnn.io.matlab import load_mat, save_mat
+from fastnn.io.model_files import ModelFileError, load, save
+from fastnn.io.model_files.values import ESTIMATORS as _ESTIMATORS
+from fastnn.io.pytorch import from_state_dict, to_state_dict
+from fastnn.model.network import Network
+from fastnn.objectives.gradient_check import check_gradient
+from fastnn.objectives.memory import Objective
 from fastnn.solvers.protocol import DivergenceError, Status
-from fastnn.storage import ModelFileError, load, save
-from fastnn.storage.values import ESTIMATORS as _ESTIMATORS
 from fastnn.training.result import Progress, Result
 from fastnn.training.train import train
 
 if TYPE_CHECKING:
-    from fastnn.estimators.classifier import MLPClassifier
-    from fastnn.estimators.regressor import MLPRegressor
-    from fastnn.tabular.classifier import TabularClassifier
-    from fastnn.tabular.regressor import TabularRegressor
+    from fastnn.estimators.mlp.classifier import MLPClassifier
+    from fastnn.estimators.mlp.regressor import MLPRegressor
+    from fastnn.estimators.tabular.classifier import TabularClassifier
+    from fastnn.estimators.tabular.regressor import TabularRegressor
 
 __version__ = "0.1.0"
 __all__ = [

@@ -1,3 +1,3 @@
-from fastnn.cli import main
+from fastnn.cli.command import main
 
 main()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastnn.arrays import Array
+from fastnn.support.arrays import Array
 
 
 def flower(seed: int = 1) -> tuple[Array, Array]:

@@ -8,9 +8,9 @@ from matplotlib import pyplot
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 
-from fastnn.arrays import TableLike
-from fastnn.export import network_of
-from fastnn.inputs import as_numbers
+from fastnn.io.export import network_of
+from fastnn.support.arrays import TableLike
+from fastnn.support.inputs import as_numbers
 from fastnn.training.result import Result
 
 GRID_POINTS = 400

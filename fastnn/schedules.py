@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from typing import TypeAlias
 
-from fastnn.options import check_count
+from fastnn.support.options import check_count
 
 Schedule: TypeAlias = Callable[[int], float]
 

@@ -9,8 +9,8 @@ import numpy as np
 from hypothesis import strategies as st
 
 import fastnn
-from fastnn.backends.activations import ACTIVATIONS
-from fastnn.backends.losses import LOSSES
+from fastnn.spec.activations import ACTIVATIONS
+from fastnn.spec.losses import LOSSES
 
 SOLVERS = ["adam", "sgd", "gd", "lbfgs", "tnc", "lm"]
 SMOOTH_ACTIVATIONS = sorted(set(ACTIVATIONS) - {"relu", "leaky_relu", "selu"})

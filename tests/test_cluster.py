@@ -10,7 +10,7 @@ from distributed import Client, LocalCluster
 from problems import SOLVERS, assert_close, problem
 
 import fastnn
-from fastnn.cluster import ClusterObjective, share_out
+from fastnn.objectives.cluster import ClusterObjective, share_out
 
 UNEVEN = (1, 0, 120, 37, 0, 142)
 

@@ -8,7 +8,7 @@ import pytest
 from matplotlib import pyplot
 
 import fastnn
-from fastnn.cli import main
+from fastnn.cli.command import main
 
 matplotlib.use("agg")
 

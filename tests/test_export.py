@@ -6,8 +6,8 @@ import scipy.io
 from problems import problem
 
 import fastnn
-from fastnn.backends.activations import ACTIVATIONS
-from fastnn.backends.losses import LOSSES
+from fastnn.spec.activations import ACTIVATIONS
+from fastnn.spec.losses import LOSSES
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 

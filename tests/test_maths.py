@@ -103,7 +103,7 @@ def test_losses_against_scikit_learn_and_scipy():
     assert loss_of(z[:, :1], labels == 1, "binary_cross_entropy") == close(binary)
 
 
-@pytest.mark.parametrize("activation", list(fastnn.backends.activations.ACTIVATIONS))
+@pytest.mark.parametrize("activation", list(fastnn.spec.activations.ACTIVATIONS))
 def test_no_activation_swallows_nan(dtype, activation):
     net = fastnn.Network([2, 3, 2], activation, "cross_entropy", dtype=dtype, seed=0)
     net.biases[0][1] = np.nan

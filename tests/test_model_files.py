@@ -16,7 +16,7 @@ from problems import problem
 from sklearn.exceptions import NotFittedError
 
 import fastnn
-from fastnn.storage import container
+from fastnn.io.model_files import container
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX limits and signals")

@@ -8,8 +8,8 @@ import scipy.optimize
 from problems import assert_close, problem
 
 import fastnn
-from fastnn.backends.activations import ACTIVATIONS
-from fastnn.backends.losses import LOSSES
+from fastnn.spec.activations import ACTIVATIONS
+from fastnn.spec.losses import LOSSES
 
 pytestmark = pytest.mark.usefixtures("backend")
 

@@ -15,7 +15,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastnn
 from fastnn import TabularClassifier, TabularRegressor
-from fastnn.tabular.cuts import find_cuts
+from fastnn.estimators.tabular.cuts import find_cuts
 
 DAY_ZERO = pd.Timestamp("2020-01-06")  # a Monday
 
@@ -235,7 +235,7 @@ def test_a_time_limit_cuts_training_short(regressor):
 
 
 def test_a_time_limit_samples_the_rows(monkeypatch):
-    monkeypatch.setattr("fastnn.tabular.ensemble.MODEST_FLOPS", 1)
+    monkeypatch.setattr("fastnn.estimators.tabular.ensemble.MODEST_FLOPS", 1)
     x = np.linspace(0, 1, 50_000)
     model = TabularRegressor(max_seconds=1000, random_state=0).fit(x[:, None], x, 1 + x)
     assert model.score(x[:, None], x) > 0.999

@@ -5,7 +5,7 @@ import os
 import onnxruntime
 
 from benches.contenders.ours import network
-from fastnn.export.onnx import onnx_bytes
+from fastnn.io.onnx import onnx_bytes
 
 
 def prepare(w):

@@ -5,10 +5,10 @@ import importlib
 import warnings
 from types import ModuleType
 
-from fastnn.arrays import Array
 from fastnn.backends import numpy_passes
-from fastnn.backends.architecture import Architecture
 from fastnn.backends.interface import Passes
+from fastnn.spec.architecture import Architecture
+from fastnn.support.arrays import Array
 
 BACKENDS = ("avx512", "avx2", "baseline", "numpy")
 

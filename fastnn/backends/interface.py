@@ -6,7 +6,7 @@ Callers have checked shapes and values. Inputs may have any numeric dtype and an
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from fastnn.arrays import Array, Rows
+from fastnn.support.arrays import Array, Rows
 
 
 @dataclass(slots=True)

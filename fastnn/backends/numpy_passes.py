@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fastnn.arrays import Array, Rows, is_clean, row_tiles
-from fastnn.backends.activations import ACTIVATIONS
-from fastnn.backends.architecture import Architecture
 from fastnn.backends.interface import Dataset, OptimizerState, Rule
-from fastnn.backends.losses import LOSSES, SOFTMAX
 from fastnn.backends.randomness import kept_units, random_key, shuffled_rows
+from fastnn.spec.activations import ACTIVATIONS
+from fastnn.spec.architecture import Architecture
+from fastnn.spec.losses import LOSSES, SOFTMAX
+from fastnn.support.arrays import Array, Rows, is_clean, row_tiles
 
 # Overflow is reported once, by the caller, as bad input or as divergence.
 quietly = np.errstate(all="ignore")

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from sklearn.utils.class_weight import compute_class_weight
 
-from fastnn.arrays import Array
-from fastnn.config import config_context, usable_cores
-from fastnn.options import check_count
+from fastnn.backends.config import config_context, usable_cores
 from fastnn.solvers.protocol import DivergenceError
+from fastnn.support.arrays import Array
+from fastnn.support.options import check_count
 
 UNCHANGED = nullcontext()
 

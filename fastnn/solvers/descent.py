@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from fastnn.arrays import Array, aligned_zeros, require_memory
 from fastnn.backends.interface import OptimizerState
-from fastnn.network import Network
-from fastnn.options import check_flag, check_number
+from fastnn.model.network import Network
 from fastnn.schedules import Schedule
 from fastnn.solvers.protocol import diverged
+from fastnn.support.arrays import Array, aligned_zeros, require_memory
+from fastnn.support.options import check_flag, check_number
 
 
 def starting_state(

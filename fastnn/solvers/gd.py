@@ -3,11 +3,11 @@
 import math
 
 from fastnn.backends.interface import OptimizerState, Rule
-from fastnn.objective import BaseObjective
-from fastnn.options import check_number
+from fastnn.objectives.memory import BaseObjective
 from fastnn.schedules import Schedule
 from fastnn.solvers.descent import raise_if_diverged, rates_for, starting_state
 from fastnn.solvers.protocol import Monitor
+from fastnn.support.options import check_number
 
 REPORT_SECONDS = 0.25  # Ctrl-C loses no more work than this
 

@@ -8,14 +8,14 @@ import math
 
 import numpy as np
 
-from fastnn.arrays import Array, require_memory
-from fastnn.blas import one_blas_thread
-from fastnn.objective import BaseObjective
-from fastnn.options import check_count, check_flag
+from fastnn.objectives.memory import BaseObjective
 from fastnn.solvers.line_search import Point, inner, search_line
 from fastnn.solvers.protocol import Monitor, Status, Stop
 from fastnn.solvers.start import Flatness, first_evaluation
 from fastnn.solvers.whitening import Whitening
+from fastnn.support.arrays import Array, require_memory
+from fastnn.support.blas import one_blas_thread
+from fastnn.support.options import check_count, check_flag
 
 
 class InverseHessian:

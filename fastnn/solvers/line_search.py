@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastnn.arrays import Array
-from fastnn.objective import BaseObjective
+from fastnn.objectives.memory import BaseObjective
 from fastnn.solvers.protocol import Monitor
+from fastnn.support.arrays import Array
 
 SUFFICIENT_DECREASE = 1e-4
 FLATTENING = 0.9

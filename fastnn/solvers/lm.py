@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from fastnn.blas import one_blas_thread
-from fastnn.objective import BaseObjective
+from fastnn.objectives.memory import BaseObjective
 from fastnn.solvers.protocol import Monitor, Status, Stop
 from fastnn.solvers.start import Flatness, first_evaluation
+from fastnn.support.blas import one_blas_thread
 
 MAX_PARAMETERS = 3000
 FIRST_DAMPING, LEAST_DAMPING, MOST_DAMPING = 1e-2, 1e-14, 1e14  # of the largest curvature

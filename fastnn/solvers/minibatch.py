@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from fastnn.arrays import Array
 from fastnn.backends.interface import Rule
-from fastnn.objective import BaseObjective
-from fastnn.options import check_count, check_flag, check_number, one_for_each
+from fastnn.objectives.memory import BaseObjective
 from fastnn.schedules import Schedule
 from fastnn.solvers.descent import raise_if_diverged, rates_for, starting_state
 from fastnn.solvers.protocol import Monitor
+from fastnn.support.arrays import Array
+from fastnn.support.options import check_count, check_flag, check_number, one_for_each
 
 
 @dataclass(slots=True)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from enum import StrEnum
 from typing import Protocol
 
-from fastnn.arrays import Array
+from fastnn.support.arrays import Array
 
 
 class Status(StrEnum):

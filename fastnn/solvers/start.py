@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from fastnn.arrays import Array
-from fastnn.objective import BaseObjective
-from fastnn.options import check_number
+from fastnn.objectives.memory import BaseObjective
 from fastnn.solvers.protocol import Monitor, Status, Stop, diverged
+from fastnn.support.arrays import Array
+from fastnn.support.options import check_number
 
 FLAT_ITERATIONS = 5
 

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from fastnn.arrays import Array
-from fastnn.objective import BaseObjective
+from fastnn.objectives.memory import BaseObjective
 from fastnn.solvers.protocol import Monitor, Status, Stop
 from fastnn.solvers.start import Flatness, first_evaluation
+from fastnn.support.arrays import Array
 
 
 class _Search:

@@ -6,8 +6,8 @@ This undoes them by a change of variables, so the objective and its minima stay 
 
 import numpy as np
 
-from fastnn.arrays import Array
-from fastnn.objective import BaseObjective
+from fastnn.objectives.memory import BaseObjective
+from fastnn.support.arrays import Array
 
 MAX_INPUTS = 1024
 ROWS_PER_INPUT = 4

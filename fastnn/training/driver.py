@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from fastnn.arrays import Array
-from fastnn.network import Network
+from fastnn.model.network import Network
 from fastnn.solvers.protocol import Status, Stop
+from fastnn.support.arrays import Array
 from fastnn.training.plateau import Plateau
 from fastnn.training.result import Progress, Result
 from fastnn.training.validation import Validator

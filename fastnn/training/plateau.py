@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from fastnn.arrays import Array
+from fastnn.support.arrays import Array
 
 
 @dataclass(slots=True)

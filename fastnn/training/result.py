@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from fastnn.network import Network
+from fastnn.model.network import Network
 from fastnn.solvers.protocol import Status
 
 

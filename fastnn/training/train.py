@@ -5,12 +5,12 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from fastnn.arrays import TableLike
-from fastnn.inputs import is_lazy
-from fastnn.network import Network
-from fastnn.objective import BaseObjective, Objective
-from fastnn.options import check_choice, check_count, check_number
+from fastnn.model.network import Network
+from fastnn.objectives.memory import BaseObjective, Objective
 from fastnn.solvers import SOLVERS
+from fastnn.support.arrays import TableLike
+from fastnn.support.inputs import is_lazy
+from fastnn.support.options import check_choice, check_count, check_number
 from fastnn.training.driver import Driver, Limits
 from fastnn.training.result import Progress, Result
 from fastnn.training.validation import Metric, Validator, hold_out
@@ -100,7 +100,7 @@ def _refuse_options(solver: str, options: dict[str, Any]) -> None:
 def _objective(net: Network, X: TableLike, *rest: Any) -> BaseObjective:
     if not is_lazy(X):
         return Objective(net, X, *rest)
-    from fastnn.cluster import ClusterObjective
+    from fastnn.objectives.cluster import ClusterObjective
 
     return ClusterObjective(net, X, *rest)
 

@@ -6,11 +6,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fastnn.arrays import Array, TableLike
-from fastnn.inputs import as_dataset, is_lazy
-from fastnn.network import Network
-from fastnn.objective import BaseObjective
-from fastnn.options import check_count, check_flag, check_number
+from fastnn.model.network import Network
+from fastnn.objectives.memory import BaseObjective
+from fastnn.support.arrays import Array, TableLike
+from fastnn.support.inputs import as_dataset, is_lazy
+from fastnn.support.options import check_count, check_flag, check_number
 from fastnn.training.plateau import Plateau
 
 Metric: TypeAlias = Callable[[Array, Array], float]

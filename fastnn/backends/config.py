@@ -1,0 +1,85 @@
+"""Which backend runs, and on how many threads."""
+
+import functools
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from fastnn.backends import BACKENDS, fastest_backend, why_unavailable
+from fastnn.support.options import check_choice, check_count
+
+MAX_THREADS = 256
+
+_chosen: ContextVar[tuple[str, int] | None] = ContextVar("fastnn_config", default=None)
+
+
+def _checked_backend(name: str, backend: Any) -> str:
+    if reason := why_unavailable(check_choice(name, backend, BACKENDS)):
+        raise ValueError(f"the {backend} backend cannot run here: {reason}")
+    return str(backend)
+
+
+def _checked_threads(name: str, n_threads: Any) -> int:
+    return min(check_count(name, n_threads), MAX_THREADS)
+
+
+@functools.cache
+def usable_cores() -> int:
+    """The cores that affinity, a container's quota and OMP_NUM_THREADS leave to this process."""
+    import joblib
+
+    # joblib gives each of its workers a share of the cores through this variable.
+    share = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    limit = int(share) if share.isdecimal() else 0
+    return min(int(joblib.cpu_count()), limit or MAX_THREADS, MAX_THREADS)
+
+
+def _default_backend() -> str:
+    backend = os.environ.get("FASTNN_BACKEND")
+    return _checked_backend("FASTNN_BACKEND", backend) if backend else fastest_backend()
+
+
+def _default_threads() -> int:
+    count = os.environ.get("FASTNN_NUM_THREADS", "").strip()
+    if not count:
+        return usable_cores()
+    return _checked_threads("FASTNN_NUM_THREADS", int(count) if count.isdecimal() else count)
+
+
+@functools.cache
+def _defaults() -> tuple[str, int]:
+    return _default_backend(), _default_threads()
+
+
+def settings() -> tuple[str, int]:
+    """The backend and the thread count in force."""
+    return _chosen.get() or _defaults()
+
+
+def get_config() -> dict[str, Any]:
+    """The backend and the thread count that a call made here would use."""
+    return dict(zip(("backend", "n_threads"), settings(), strict=True))
+
+
+@contextmanager
+def config_context(*, backend: str | None = None, n_threads: int | None = None) -> Iterator[None]:
+    """Choose the backend or the thread count, for this thread and this block only."""
+    if backend is None:
+        chosen = settings()
+    else:  # the default backend is not consulted, so asking for numpy never warns
+        outer = _chosen.get()
+        chosen = _checked_backend("backend", backend), outer[1] if outer else _default_threads()
+    if n_threads is not None:
+        chosen = chosen[0], _checked_threads("n_threads", n_threads)
+    token = _chosen.set(chosen)
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
+
+
+if os.name == "posix":  # a child may narrow its affinity before it starts work
+    os.register_at_fork(after_in_child=usable_cores.cache_clear)
+    os.register_at_fork(after_in_child=_defaults.cache_clear)

@@ -1,0 +1,1 @@
+"""The replacements for the MLP estimators of scikit-learn."""

@@ -1,0 +1,167 @@
+"""A replacement for scikit-learn's MLPClassifier."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse
+from sklearn.base import ClassifierMixin
+from sklearn.preprocessing import LabelBinarizer
+from sklearn.utils import Tags
+from sklearn.utils.class_weight import compute_sample_weight
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import unique_labels
+
+from fastnn.estimators.conventions import class_indices, with_class_weights
+from fastnn.estimators.mlp.base import BaseMLP, learns_incrementally
+from fastnn.model.network import Network
+from fastnn.support.arrays import Array, TableLike
+
+_logits = partial(Network.predict, logits=True)
+
+
+class MLPClassifier(ClassifierMixin, BaseMLP):
+    """scikit-learn's MLPClassifier: the same parameters, methods and attributes, and a few more.
+
+    dropout: the share of each hidden layer's units to drop, under "adam" and "sgd".
+    stop_on: whether early stopping watches the validation "score" or "loss".
+    max_seconds: a limit on the time of a fit.
+    n_jobs: the number of threads; by default, as `fastnn.get_config()` says.
+    class_weight: "balanced", or a dictionary from class to weight.
+
+    `activation` may be any of `Network`'s, or a list of them, and `solver` may be "tnc".
+    """
+
+    loss = "log_loss"
+    classes_: Array
+    _sparse_labels = False
+
+    def __init__(
+        self,
+        hidden_layer_sizes: int | Sequence[int] = (100,),
+        activation: str | Sequence[str] = "relu",
+        *,
+        solver: str = "adam",
+        alpha: float = 0.0001,
+        batch_size: int | str = "auto",
+        learning_rate: str = "constant",
+        learning_rate_init: float = 0.001,
+        power_t: float = 0.5,
+        max_iter: int = 200,
+        shuffle: bool = True,
+        random_state: Any = None,
+        tol: float = 1e-4,
+        verbose: bool | int = False,
+        warm_start: bool = False,
+        momentum: float = 0.9,
+        nesterovs_momentum: bool = True,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-8,
+        n_iter_no_change: float = 10,
+        max_fun: int = 15000,
+        dropout: float | Sequence[float] = 0.0,
+        stop_on: str = "score",
+        max_seconds: float | None = None,
+        n_jobs: int | None = None,
+        class_weight: str | dict[Any, float] | None = None,
+    ) -> None:
+        self._keep_parameters(locals())
+
+    @available_if(learns_incrementally)
+    def partial_fit(
+        self, X: TableLike, y: TableLike, sample_weight: TableLike = None, classes: TableLike = None
+    ) -> Self:
+        """Train for one epoch on these rows. The first call must name all the classes."""
+        if classes is None and "classes_" not in vars(self):
+            raise ValueError("classes must be passed on the first call to partial_fit.")
+        return self._fit((X, y, sample_weight), None, classes, incremental=True)
+
+    def decision_function(self, X: TableLike) -> Array:
+        """The logits: one for each class or label, or with two classes, the second's."""
+        logits = self._apply(_logits, X)
+        return logits[:, 0] if logits.shape[1] == 1 else logits
+
+    def predict(self, X: TableLike) -> Array:
+        targets = self._decide(self._apply(_logits, X), 0)
+        if targets.ndim == 1:
+            return self.classes_.take(targets, mode="clip")  # there may be only one class
+        targets = targets.astype(int)
+        return scipy.sparse.csr_matrix(targets) if self._sparse_labels else targets
+
+    def predict_proba(self, X: TableLike) -> Array:
+        outputs = self._apply(Network.predict, X)
+        return np.concatenate((1 - outputs, outputs), 1) if outputs.shape[1] == 1 else outputs
+
+    def predict_log_proba(self, X: TableLike) -> Array:
+        probabilities = self.predict_proba(X)
+        with np.errstate(divide="ignore"):
+            return np.log(probabilities, out=probabilities)
+
+    @property
+    def _multilabel(self) -> bool:
+        return bool(self.out_activation_ == "logistic" and self.n_outputs_ > 1)
+
+    def _decide(self, outputs: Array, threshold: float) -> Array:
+        if self.out_activation_ == "softmax":
+            return np.asarray(outputs.argmax(axis=1))
+        return outputs > threshold if self._multilabel else outputs[:, 0] > threshold
+
+    def _loss_options(self) -> dict[str, Any]:
+        softmax = self.out_activation_ == "softmax"
+        return {"loss": "cross_entropy" if softmax else "binary_cross_entropy"}
+
+    def _start_outputs(self, y: Array, classes: TableLike) -> None:
+        binarizer = LabelBinarizer().fit(y if classes is None or y.ndim == 2 else classes)
+        self.classes_, self._sparse_labels = binarizer.classes_, binarizer.sparse_input_
+        self.n_outputs_ = 1 if binarizer.y_type_ == "binary" else len(self.classes_)
+        self.out_activation_ = "softmax" if binarizer.y_type_ == "multiclass" else "logistic"
+
+    def _check_continuation(self, y: Array, classes: TableLike, incremental: bool) -> None:
+        if "classes_" not in vars(self):  # its weights were set by hand
+            self._start_outputs(y, classes)
+        declared = classes is None or np.array_equal(classes, self.classes_)
+        if not declared and not np.array_equal(unique_labels(classes), self.classes_):
+            raise ValueError(
+                f"`classes={classes!r}` is not the same as on last call to partial_fit, was: "
+                f"{self.classes_!r}"
+            )
+        if not incremental and set(found := unique_labels(y)) != set(self.classes_):
+            raise ValueError(
+                "warm_start can only be used where `y` has the same classes as in the previous "
+                f"call to fit. Previously got {self.classes_}, `y` has {found}"
+            )
+
+    def _targets(
+        self, y: Array, weights: Array | None, incremental: bool
+    ) -> tuple[Array, Array | None]:
+        if incremental and self.class_weight == "balanced":
+            raise ValueError(
+                "class_weight='balanced' needs all the rows, which partial_fit does not see: pass "
+                "a dictionary, such as compute_class_weight gives"
+            )
+        if y.shape[1:] != ((self.n_outputs_,) if self._multilabel else ()):
+            raise ValueError(f"y has shape {y.shape}, unlike the labels that the model was given")
+        if not self._multilabel:
+            indices = class_indices(self.classes_, y)
+            return indices, with_class_weights(self.class_weight, self.classes_, indices, weights)
+        if self.class_weight is not None:
+            weights = compute_sample_weight(self.class_weight, y) * (
+                1 if weights is None else weights
+            )
+        return y != 0, weights
+
+    def _strata(self, targets: Array) -> Array | None:
+        return targets[:, None] == 1 if self.n_outputs_ == 1 else None
+
+    def _score(self, targets: Array, outputs: Array, weights: Array | None) -> float:
+        right = (self._decide(outputs, 0.5) == targets).reshape(len(targets), -1).all(axis=1)
+        return float(np.average(right, weights=weights))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags

@@ -1,0 +1,104 @@
+"""A replacement for scikit-learn's MLPRegressor."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.utils.metaestimators import available_if
+
+from fastnn.estimators.mlp.base import BaseMLP, learns_incrementally
+from fastnn.model.network import Network
+from fastnn.spec.losses import LOSSES
+from fastnn.support.arrays import Array, TableLike
+from fastnn.support.inputs import as_numbers
+from fastnn.support.options import check_choice
+
+REGRESSION_LOSSES = [name for name, loss in LOSSES.items() if not loss.classifies]
+
+
+class MLPRegressor(RegressorMixin, BaseMLP):
+    """scikit-learn's MLPRegressor: the same parameters, methods and attributes, and a few more.
+
+    `loss` may also be "absolute_error", "huber" (with `huber_delta`) or "quantile" (with
+    `quantile`), and `solver` may be "tnc" or "lm". See `MLPClassifier` for the rest.
+    """
+
+    def __init__(
+        self,
+        loss: str = "squared_error",
+        hidden_layer_sizes: int | Sequence[int] = (100,),
+        activation: str | Sequence[str] = "relu",
+        *,
+        solver: str = "adam",
+        alpha: float = 0.0001,
+        batch_size: int | str = "auto",
+        learning_rate: str = "constant",
+        learning_rate_init: float = 0.001,
+        power_t: float = 0.5,
+        max_iter: int = 200,
+        shuffle: bool = True,
+        random_state: Any = None,
+        tol: float = 1e-4,
+        verbose: bool | int = False,
+        warm_start: bool = False,
+        momentum: float = 0.9,
+        nesterovs_momentum: bool = True,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-8,
+        n_iter_no_change: float = 10,
+        max_fun: int = 15000,
+        dropout: float | Sequence[float] = 0.0,
+        stop_on: str = "score",
+        max_seconds: float | None = None,
+        n_jobs: int | None = None,
+        huber_delta: float = 1.0,
+        quantile: float = 0.5,
+    ) -> None:
+        self._keep_parameters(locals())
+
+    @available_if(learns_incrementally)
+    def partial_fit(self, X: TableLike, y: TableLike, sample_weight: TableLike = None) -> Self:
+        """Train for one epoch on these rows."""
+        return self._fit((X, y, sample_weight), None, None, incremental=True)
+
+    def predict(self, X: TableLike) -> Array:
+        outputs = self._apply(Network.predict, X)
+        return outputs[:, 0] if outputs.shape[1] == 1 else outputs
+
+    def _loss_options(self) -> dict[str, Any]:
+        loss = check_choice("loss", self.loss, REGRESSION_LOSSES)
+        fitted_link = getattr(self, "out_activation_", "identity")
+        if LOSSES[loss].link.name != fitted_link:  # set_params came after the fit
+            loss = "poisson" if fitted_link == "exp" else "squared_error"
+        return {"loss": loss, "huber_delta": self.huber_delta, "quantile": self.quantile}
+
+    def _start_outputs(self, y: Array, classes: TableLike) -> None:
+        self.n_outputs_ = 1 if y.ndim == 1 else y.shape[1]
+        self.out_activation_ = LOSSES[check_choice("loss", self.loss, REGRESSION_LOSSES)].link.name
+
+    def _check_continuation(self, y: Array, classes: TableLike, incremental: bool) -> None:
+        if self._loss_options()["loss"] != self.loss:
+            raise ValueError(
+                f"a model with {self.out_activation_} outputs cannot go on with {self.loss}"
+            )
+        if self.network_.loss != self.loss:
+            self._rebuild()
+
+    def _targets(
+        self, y: Array, weights: Array | None, incremental: bool
+    ) -> tuple[Array, Array | None]:
+        return as_numbers("y", y), weights
+
+    def _score(self, targets: Array, outputs: Array, weights: Array | None) -> float:
+        """R², as `score` gives it. scikit-learn's checks would take longer than a small epoch."""
+        targets = targets.reshape(outputs.shape).astype(np.float64)
+        with np.errstate(all="ignore"):
+            errors = np.average((targets - outputs) ** 2, 0, weights)
+            spreads = np.average((targets - np.average(targets, 0, weights)) ** 2, 0, weights)
+            unexplained = np.where(spreads > 0, errors / spreads, errors > 0)
+        return float(1 - unexplained.mean()) if np.isfinite(errors).all() else -math.inf

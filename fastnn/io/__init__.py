@@ -1,0 +1,1 @@
+"""Model files, and models in the formats of other tools."""

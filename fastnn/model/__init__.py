@@ -1,0 +1,1 @@
+"""A network with its weights, and the ways to run it."""

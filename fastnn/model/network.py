@@ -1,0 +1,272 @@
+"""A multilayer perceptron: its shape and one flat vector of parameters."""
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any, NoReturn, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fastnn.backends import open_passes
+from fastnn.backends.config import settings
+from fastnn.backends.interface import OptimizerState, Passes
+from fastnn.model.initialization import initialize
+from fastnn.model.views import LayerViews, assign
+from fastnn.spec.architecture import Architecture
+from fastnn.spec.losses import LOSSES
+from fastnn.support.arrays import (
+    Array,
+    DType,
+    Rows,
+    TableLike,
+    aligned_zeros,
+    require_memory,
+    row_tiles,
+)
+from fastnn.support.inputs import (
+    LARGEST,
+    as_dataset,
+    as_numbers,
+    as_rows,
+    check_finite,
+    check_shape,
+    check_total_weight,
+    is_lazy,
+)
+from fastnn.support.options import check_number
+
+
+class Network:
+    """A multilayer perceptron. `sizes` runs from the inputs to the outputs.
+
+    `activation` is one name, or one for each hidden layer. The loss sets the output activation.
+    `init` is "uniform", "normal" or "zeros"; `init_scale` is the uniform's bound or the normal's
+    deviation, and by default suits each layer's activation. Biases start at zero.
+    """
+
+    __slots__ = ("__weakref__", "_architecture", "_n_in", "_opened", "_params", "optimizer_state")
+    optimizer_state: OptimizerState | None
+
+    def __init__(
+        self,
+        sizes: Sequence[int],
+        activation: str | Sequence[str] = "relu",
+        loss: str = "squared_error",
+        *,
+        dtype: DTypeLike = "float32",
+        seed: Any = None,
+        init: str = "uniform",
+        init_scale: float | None = None,
+        huber_delta: float = 1.0,
+        quantile: float | Sequence[float] = 0.5,
+    ) -> None:
+        self._allocate(Architecture.checked(sizes, activation, loss, huber_delta, quantile), dtype)
+        initialize(self.weights, self.activations, init, init_scale, seed)
+
+    def _allocate(self, architecture: Architecture, dtype: DTypeLike) -> None:
+        if np.dtype(dtype) not in LARGEST:
+            raise ValueError(f"dtype must be float32 or float64, got {dtype!r}")
+        n_params = architecture.n_params
+        require_memory(n_params * np.dtype(dtype).itemsize, f"a network of {n_params:,} parameters")
+        self._architecture, self._n_in = architecture, architecture.sizes[0]
+        self._params = aligned_zeros(n_params, np.dtype(dtype))
+        self._opened: dict[str, Passes] = {}
+        self.optimizer_state = None
+
+    @classmethod
+    def from_layers(
+        cls, weights: Sequence[TableLike], biases: Sequence[TableLike], *args: Any, **options: Any
+    ) -> Self:
+        """Copy (n_in, n_out) matrices and their biases. The rest is as for the constructor."""
+        matrices = [as_numbers("weights", matrix) for matrix in weights]
+        shapes = [matrix.shape for matrix in matrices]
+        if {len(shape) for shape in shapes} != {2} or any(
+            a[1] != b[0] for a, b in pairwise(shapes)
+        ):
+            raise ValueError(
+                "each layer must be a matrix that takes the outputs of the one before, but their "
+                f"(inputs, outputs) are {shapes}"
+            )
+        single = all(matrix.dtype in (np.float16, np.float32) for matrix in matrices)
+        options.setdefault("dtype", "float32" if single else "float64")
+        network = cls([shapes[0][0], *(n for _, n in shapes)], *args, init="zeros", **options)
+        network.weights, network.biases = matrices, biases
+        return network
+
+    @classmethod
+    def from_thetas(cls, thetas: Sequence[TableLike], *args: Any, **options: Any) -> Self:
+        """Copy (n_out, 1 + n_in) matrices with the bias in column 0, keeping their precision."""
+        matrices = [as_numbers("thetas", theta) for theta in thetas]
+        if any(matrix.ndim != 2 or matrix.shape[1] < 2 for matrix in matrices):
+            raise ValueError(
+                f"each theta must have shape (n_out, 1 + n_in), got {[m.shape for m in matrices]}"
+            )
+        weights, biases = [m[:, 1:].T for m in matrices], [m[:, 0] for m in matrices]
+        return cls.from_layers(weights, biases, *args, **options)
+
+    @property
+    def architecture(self) -> Architecture:
+        return self._architecture
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return self._architecture.sizes
+
+    @property
+    def activations(self) -> tuple[str, ...]:
+        return self._architecture.activations
+
+    @property
+    def loss(self) -> str:
+        return self._architecture.loss
+
+    @property
+    def dtype(self) -> DType:
+        return self._params.dtype
+
+    @property
+    def params(self) -> Array:
+        """Every layer's weights, then its biases, as one writable vector."""
+        return self._params.view()
+
+    @params.setter
+    def params(self, values: TableLike) -> None:
+        assign("params", [self._params], [values])
+
+    @property
+    def weights(self) -> Sequence[Array]:
+        """For each layer, an (n_in, n_out) view of `params`."""
+        return LayerViews(self._architecture.split(self._params)[0])
+
+    @weights.setter
+    def weights(self, layers: Sequence[TableLike]) -> None:
+        assign("weights", self.weights, layers)
+
+    @property
+    def biases(self) -> Sequence[Array]:
+        """For each layer, an (n_out,) view of `params`."""
+        return LayerViews(self._architecture.split(self._params)[1])
+
+    @biases.setter
+    def biases(self, layers: Sequence[TableLike]) -> None:
+        assign("biases", self.biases, layers)
+
+    def thetas(self) -> list[Array]:
+        """For each layer, a new (n_out, 1 + n_in) matrix with the bias in column 0."""
+        return [np.column_stack([b, w.T]) for w, b in zip(self.weights, self.biases, strict=True)]
+
+    def copy(self, dtype: DTypeLike | None = None) -> Self:
+        """The same weights in a new network, without the optimiser's state."""
+        twin = object.__new__(type(self))
+        twin._allocate(self._architecture, self.dtype if dtype is None else dtype)
+        twin._params[:] = self._params
+        return twin
+
+    def __getstate__(self) -> tuple[Architecture, Array, OptimizerState | None]:
+        return self._architecture, self._params, self.optimizer_state
+
+    def __setstate__(self, state: tuple[Architecture, Array, OptimizerState | None]) -> None:
+        self._allocate(state[0], state[1].dtype)
+        self._params[:], self.optimizer_state = state[1], copy.deepcopy(state[2])
+
+    def __repr__(self) -> str:
+        names = self.activations
+        activation = names[0] if len(set(names)) == 1 else list(names)
+        return (
+            f"Network({list(self.sizes)}, activation={activation!r}, loss={self.loss!r}, "
+            f"dtype={self.dtype.name!r})"
+        )
+
+    def backend(self) -> tuple[Passes, int]:
+        """The configured backend's passes over these parameters, and the threads they may use."""
+        name, n_threads = settings()
+        if name not in self._opened:
+            self._opened[name] = open_passes(name, self._architecture, self._params)
+        return self._opened[name], n_threads
+
+    def predict(self, X: TableLike, *, logits: bool = False) -> Array:
+        """The outputs, (n_rows, n_out), or with `logits` what goes into the output activation."""
+        passes, n_threads = self.backend()
+        if type(X) is np.ndarray and (outputs := passes.predict(X, logits, n_threads)) is not None:
+            return outputs
+        if is_lazy(X):
+            return self._predict_lazily(X, logits)
+        outputs = passes.predict(X := self._rows(X), logits, n_threads)
+        return self._refuse(X) if outputs is None else outputs
+
+    def layer_outputs(self, X: TableLike) -> list[Array]:
+        """Every hidden layer's activations, then the outputs."""
+        X = self._rows(X)
+        passes, n_threads = self.backend()
+        return passes.layer_outputs(X, n_threads) or self._refuse(X)
+
+    def jacobian(self, X: TableLike, *, logits: bool = False) -> Array:
+        """Derivatives of the outputs, or of the logits, by the inputs: (n_rows, n_out, n_in)."""
+        X = self._rows(X)
+        require_memory(math.prod(X.shape) * self.sizes[-1] * self.dtype.itemsize, "this Jacobian")
+        passes, n_threads = self.backend()
+        slopes = passes.input_jacobian(X, n_threads)
+        if slopes is None:
+            self._refuse(X)
+        link = LOSSES[self.loss].link
+        if logits or link.name == "identity":
+            return slopes
+        return link.chain(self.predict(X)[:, :, None], slopes)
+
+    def loss_and_grad(
+        self, X: TableLike, Y: TableLike, l2: float = 0.0, sample_weight: TableLike = None
+    ) -> tuple[float, Array]:
+        """(sum_i w_i loss_i + l2 / 2 sum(W**2)) / sum_i w_i, and its gradient, as `params` lies."""
+        l2 = check_number("l2", l2)
+        data = as_dataset(self._architecture, self.dtype, X, Y, sample_weight)
+        check_total_weight(data.total_weight)
+        passes, n_threads = self.backend()
+        gradient = aligned_zeros(len(self._params), self.dtype)
+        total = passes.sum_losses(data, gradient, n_threads)
+        # A flaw in an input spoils the gradient of all its weights, so X needs no second reading.
+        if not np.isfinite(gradient[: self._n_in * self.sizes[1] : self.sizes[1]]).all():
+            check_finite("X", data.X, self.dtype)
+        return self.penalized(total, gradient, l2, data.total_weight), gradient
+
+    def penalized(self, total: float, gradient: Array | None, l2: float, weight: float) -> float:
+        """The objective from a sum of losses over rows. `gradient` is converted in place."""
+        squares = self.backend()[0].penalize(gradient, 1 / weight, l2 / weight)
+        return (total + 0.5 * l2 * squares if l2 else total) / weight
+
+    def require_finite(self, name: str, values: Rows, locate: bool = True) -> None:
+        """Refuse values that are not finite in this network's precision."""
+        if isinstance(values, np.ndarray):
+            passes, n_threads = self.backend()
+            # Many tiles at a time keep the threads busy, and still let Ctrl-C in.
+            runs = row_tiles(len(values), values.size // len(values) // 64)
+            if not all(passes.surely_finite(values[rows], n_threads) for rows in runs):
+                check_finite(name, values, self.dtype, locate)
+
+    def _rows(self, X: TableLike) -> Rows:
+        return as_rows(X, self._n_in, self.dtype)
+
+    def _refuse(self, X: Rows) -> NoReturn:
+        check_finite("X", X, self.dtype)
+        raise ValueError("X contained NaN or infinity, and changed while it was being read")
+
+    def _predict_lazily(self, X: Any, logits: bool) -> Array:
+        check_shape(X, self._n_in)
+        n_out, X = self.sizes[-1], X.rechunk({1: -1})
+        # The copy keeps later training from changing what the lazy array stands for.
+        predict_block: Callable[..., Array] = type(self)._predict_block
+        outputs: Array = X.map_blocks(
+            predict_block,
+            network=self.copy(),
+            logits=logits,
+            chunks=(X.chunks[0], (n_out,)),
+            meta=np.empty((0, n_out), self.dtype),
+        )
+        return outputs
+
+    @staticmethod
+    def _predict_block(block: Rows, network: "Network", logits: bool) -> Array:
+        if block.shape[0] == 0:
+            return np.empty((0, network.sizes[-1]), network.dtype)
+        return network.predict(block, logits=logits)

@@ -1,0 +1,1 @@
+"""What a network is: its layers, parameter tensors, activations and losses."""

@@ -1,0 +1,1 @@
+"""What every layer shares: array types, and checks of data and options."""
