@@ -38,7 +38,11 @@ def _class_named(classes: dict[str, str], name: str) -> Any:
 def _fields(value: Any) -> dict[str, Any] | None:
     if type(value) is Network:
         architecture = value.architecture
-        return vars(architecture) | {"params": value.params, "optimizer": value.optimizer_state}
+        names = "sizes", "activations", "loss", "huber_delta", "quantiles"
+        return {name: getattr(architecture, name) for name in names} | {
+            "params": value.params,
+            "optimizer": value.optimizer_state,
+        }
     if is_one_of(RECORDS, value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if is_one_of(ESTIMATORS, value):
