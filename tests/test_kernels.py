@@ -17,6 +17,7 @@ from problems import (
 )
 
 import fastnn
+from fastnn.model.passes import passes_of
 
 pytestmark = pytest.mark.usefixtures("native_backend")
 
@@ -65,7 +66,7 @@ def test_jacobians(dtype, data):
     X = X[:130]
 
     def jacobians():
-        return net.jacobian(X, logits=True), net.backend()[0].parameter_jacobian(X, 2)
+        return net.jacobian(X, logits=True), passes_of(net)[0].parameter_jacobian(X, 2)
 
     for ours, theirs in zip(jacobians(), on_numpy(jacobians), strict=True):
         assert_close(ours, theirs, TOLERANCE[dtype])

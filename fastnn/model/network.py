@@ -2,17 +2,18 @@
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastnn.backends import open_passes
-from fastnn.backends.config import settings
 from fastnn.backends.interface import OptimizerState, Passes
+from fastnn.model.dataset import as_dataset
 from fastnn.model.initialization import initialize
+from fastnn.model.lazy import predict_lazily
+from fastnn.model.passes import evaluate, passes_of
 from fastnn.model.views import LayerViews, assign
 from fastnn.spec.architecture import Architecture
 from fastnn.spec.losses import LOSSES
@@ -23,15 +24,12 @@ from fastnn.support.arrays import (
     TableLike,
     aligned_zeros,
     require_memory,
-    row_tiles,
 )
 from fastnn.support.inputs import (
     LARGEST,
-    as_dataset,
     as_numbers,
     as_rows,
     check_finite,
-    check_shape,
     check_total_weight,
     is_lazy,
 )
@@ -179,34 +177,27 @@ class Network:
             f"dtype={self.dtype.name!r})"
         )
 
-    def backend(self) -> tuple[Passes, int]:
-        """The configured backend's passes over these parameters, and the threads they may use."""
-        name, n_threads = settings()
-        if name not in self._opened:
-            self._opened[name] = open_passes(name, self._architecture, self._params)
-        return self._opened[name], n_threads
-
     def predict(self, X: TableLike, *, logits: bool = False) -> Array:
         """The outputs, (n_rows, n_out), or with `logits` what goes into the output activation."""
-        passes, n_threads = self.backend()
+        passes, n_threads = passes_of(self)
         if type(X) is np.ndarray and (outputs := passes.predict(X, logits, n_threads)) is not None:
             return outputs
         if is_lazy(X):
-            return self._predict_lazily(X, logits)
+            return predict_lazily(self, X, logits)
         outputs = passes.predict(X := self._rows(X), logits, n_threads)
         return self._refuse(X) if outputs is None else outputs
 
     def layer_outputs(self, X: TableLike) -> list[Array]:
         """Every hidden layer's activations, then the outputs."""
         X = self._rows(X)
-        passes, n_threads = self.backend()
+        passes, n_threads = passes_of(self)
         return passes.layer_outputs(X, n_threads) or self._refuse(X)
 
     def jacobian(self, X: TableLike, *, logits: bool = False) -> Array:
         """Derivatives of the outputs, or of the logits, by the inputs: (n_rows, n_out, n_in)."""
         X = self._rows(X)
         require_memory(math.prod(X.shape) * self.sizes[-1] * self.dtype.itemsize, "this Jacobian")
-        passes, n_threads = self.backend()
+        passes, n_threads = passes_of(self)
         slopes = passes.input_jacobian(X, n_threads)
         if slopes is None:
             self._refuse(X)
@@ -222,27 +213,12 @@ class Network:
         l2 = check_number("l2", l2)
         data = as_dataset(self._architecture, self.dtype, X, Y, sample_weight)
         check_total_weight(data.total_weight)
-        passes, n_threads = self.backend()
         gradient = aligned_zeros(len(self._params), self.dtype)
-        total = passes.sum_losses(data, gradient, n_threads)
+        value = evaluate(self, data, data.total_weight, l2, gradient)
         # A flaw in an input spoils the gradient of all its weights, so X needs no second reading.
         if not np.isfinite(gradient[: self._n_in * self.sizes[1] : self.sizes[1]]).all():
             check_finite("X", data.X, self.dtype)
-        return self.penalized(total, gradient, l2, data.total_weight), gradient
-
-    def penalized(self, total: float, gradient: Array | None, l2: float, weight: float) -> float:
-        """The objective from a sum of losses over rows. `gradient` is converted in place."""
-        squares = self.backend()[0].penalize(gradient, 1 / weight, l2 / weight)
-        return (total + 0.5 * l2 * squares if l2 else total) / weight
-
-    def require_finite(self, name: str, values: Rows, locate: bool = True) -> None:
-        """Refuse values that are not finite in this network's precision."""
-        if isinstance(values, np.ndarray):
-            passes, n_threads = self.backend()
-            # Many tiles at a time keep the threads busy, and still let Ctrl-C in.
-            runs = row_tiles(len(values), values.size // len(values) // 64)
-            if not all(passes.surely_finite(values[rows], n_threads) for rows in runs):
-                check_finite(name, values, self.dtype, locate)
+        return value, gradient
 
     def _rows(self, X: TableLike) -> Rows:
         return as_rows(X, self._n_in, self.dtype)
@@ -250,23 +226,3 @@ class Network:
     def _refuse(self, X: Rows) -> NoReturn:
         check_finite("X", X, self.dtype)
         raise ValueError("X contained NaN or infinity, and changed while it was being read")
-
-    def _predict_lazily(self, X: Any, logits: bool) -> Array:
-        check_shape(X, self._n_in)
-        n_out, X = self.sizes[-1], X.rechunk({1: -1})
-        # The copy keeps later training from changing what the lazy array stands for.
-        predict_block: Callable[..., Array] = type(self)._predict_block
-        outputs: Array = X.map_blocks(
-            predict_block,
-            network=self.copy(),
-            logits=logits,
-            chunks=(X.chunks[0], (n_out,)),
-            meta=np.empty((0, n_out), self.dtype),
-        )
-        return outputs
-
-    @staticmethod
-    def _predict_block(block: Rows, network: "Network", logits: bool) -> Array:
-        if block.shape[0] == 0:
-            return np.empty((0, network.sizes[-1]), network.dtype)
-        return network.predict(block, logits=logits)

@@ -15,10 +15,12 @@ from distributed import get_client, get_worker
 from fastnn.backends.config import config_context
 from fastnn.backends.interface import Dataset, OptimizerState, Rule
 from fastnn.backends.randomness import shuffled_rows
+from fastnn.model.dataset import as_dataset
 from fastnn.model.network import Network
+from fastnn.model.passes import evaluate, passes_of
 from fastnn.objectives import memory as local
 from fastnn.support.arrays import Array, TableLike
-from fastnn.support.inputs import as_dataset, check_finite, check_shape
+from fastnn.support.inputs import check_finite, check_shape
 
 # A dataset's fields. Dask can weigh and move a tuple of arrays, and leaves heavy ones in place.
 Shard = tuple[Any, ...]
@@ -37,9 +39,9 @@ def _weight_of(shard: Shard) -> float:
     return Dataset(*shard).total_weight
 
 
-def _losses(data: Dataset, network: Network, with_gradient: bool) -> Array:
+def _losses(data: Dataset, network: Network, total_weight: float, with_gradient: bool) -> Array:
     gradient = np.zeros_like(network.params) if with_gradient else None
-    loss = local.sum_losses(data, network, gradient)
+    loss = evaluate(network, data, total_weight, 0.0, gradient)
     return np.concatenate([[loss], () if gradient is None else gradient])
 
 
@@ -156,12 +158,19 @@ class ClusterObjective(local.BaseObjective):
         total, error = _sum_with_error(x for pair in self._client.gather(futures) for x in pair)
         return np.asarray(total + error)
 
-    def sum_losses(self, network: Network, gradient: Array | None) -> float:
-        sums = self._sum(_losses, network.copy(), gradient is not None)
-        if gradient is not None:
-            with np.errstate(over="ignore"):
-                gradient += sums[1:]
-        return float(sums[0])
+    def evaluate(self, network: Network, gradient: Array | None) -> float:
+        sums = self._sum(_losses, network.copy(), self.total_weight, gradient is not None)
+        value, penalty = float(sums[0]), self.l2 / self.total_weight
+        with np.errstate(all="ignore"):
+            for tensor in network.architecture.tensors:
+                if tensor.penalized and penalty:
+                    weights = network.params[tensor.span].astype(np.float64)
+                    value += 0.5 * penalty * float(np.square(weights).sum())
+                    if gradient is not None:
+                        sums[1:][tensor.span] += penalty * weights
+            if gradient is not None:
+                gradient[:] = sums[1:]
+        return value
 
     def sum_jacobian_products(self, network: Network) -> Array:
         return self._sum(local.sum_jacobian_products, network)
@@ -218,7 +227,7 @@ class ClusterObjective(local.BaseObjective):
     def _streamed_epoch(
         self, network: Network, rule: Rule, state: OptimizerState, rate: float, deadline: float
     ) -> float:
-        (passes, n_threads), total, n_rows = network.backend(), 0.0, 0
+        (passes, n_threads), total, n_rows = passes_of(network), 0.0, 0
         for data in self._blocks(rule.shuffle, state):
             seconds = deadline - time.monotonic()
             [loss] = passes.descend(data, rule, state, None, np.array([rate]), seconds, n_threads)

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from fastnn.backends.interface import Dataset, OptimizerState, Rule
+from fastnn.model.dataset import as_dataset
 from fastnn.model.network import Network
+from fastnn.model.passes import evaluate, passes_of, require_finite
 from fastnn.support.arrays import Array, TableLike, aligned_zeros, dense, row_tiles
-from fastnn.support.inputs import as_dataset, as_numbers, check_total_weight
+from fastnn.support.inputs import as_numbers, check_total_weight
 from fastnn.support.options import check_number
 
 
@@ -45,12 +47,11 @@ class BaseObjective(ABC):
         return self.trial
 
     def value(self, network: Network) -> float:
-        return network.penalized(self.sum_losses(network, None), None, self.l2, self.total_weight)
+        return self.evaluate(network, None)
 
     def value_and_gradient(self, network: Network) -> tuple[float, Array]:
         gradient = aligned_zeros(len(network.params), network.dtype)
-        total = self.sum_losses(network, gradient)
-        return network.penalized(total, gradient, self.l2, self.total_weight), gradient
+        return self.evaluate(network, gradient), gradient
 
     def gauss_newton(self, network: Network) -> Array:
         """The Gauss-Newton approximation of the Hessian under the squared error."""
@@ -63,8 +64,8 @@ class BaseObjective(ABC):
         return matrix
 
     @abstractmethod
-    def sum_losses(self, network: Network, gradient: Array | None) -> float:
-        """The weighted sum of the rows' losses. Its gradient is added to `gradient`."""
+    def evaluate(self, network: Network, gradient: Array | None) -> float:
+        """The objective's value. Its gradient overwrites `gradient`."""
 
     @abstractmethod
     def sum_jacobian_products(self, network: Network) -> Array:
@@ -90,13 +91,8 @@ class BaseObjective(ABC):
         """As `fastnn.backends.interface.Passes.descend`."""
 
 
-def sum_losses(data: Dataset, network: Network, gradient: Array | None) -> float:
-    passes, n_threads = network.backend()
-    return passes.sum_losses(data, gradient, n_threads)
-
-
 def sum_jacobian_products(data: Dataset, network: Network) -> Array:
-    passes, n_threads = network.backend()
+    passes, n_threads = passes_of(network)
     n_params = len(network.params)
     total = np.zeros((n_params, n_params))
     for rows in row_tiles(data.X.shape[0], n_params * network.sizes[-1], 256):
@@ -129,7 +125,7 @@ class Objective(BaseObjective):
         label_smoothing: float = 0.0,
     ) -> None:
         data = as_dataset(network.architecture, network.dtype, X, Y, sample_weight, label_smoothing)
-        network.require_finite("X", data.X)
+        require_finite(network, "X", data.X)
         super().__init__(network, l2, data.X.shape[0], data.total_weight)
         self._data, self._architecture = data, network.architecture
 
@@ -138,8 +134,8 @@ class Objective(BaseObjective):
             raise ValueError("this objective's data was checked for another network")
         return self._data
 
-    def sum_losses(self, network: Network, gradient: Array | None) -> float:
-        return sum_losses(self._data_for(network), network, gradient)
+    def evaluate(self, network: Network, gradient: Array | None) -> float:
+        return evaluate(network, self._data_for(network), self.total_weight, self.l2, gradient)
 
     def sum_jacobian_products(self, network: Network) -> Array:
         return sum_jacobian_products(self._data_for(network), network)
@@ -151,7 +147,7 @@ class Objective(BaseObjective):
         return network.predict(self._data.X), self._data.Y
 
     def descend(self, network: Network, *step: Any) -> list[float]:
-        passes, n_threads = network.backend()
+        passes, n_threads = passes_of(network)
         rule, state, order, rates, seconds = step
         data = self._data_for(network)
         return passes.descend(data, rule, state, order, rates, seconds, n_threads)

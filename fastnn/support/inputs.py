@@ -3,15 +3,10 @@
 import math
 import sys
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
-from fastnn.backends.interface import Dataset
-from fastnn.spec.architecture import Architecture
-from fastnn.spec.losses import LOSSES
 from fastnn.support.arrays import READABLE, Array, DType, Rows, TableLike, row_tiles
-from fastnn.support.options import check_number
 
 LARGEST = {np.dtype(kind): float(np.finfo(kind).max) for kind in (np.float32, np.float64)}
 
@@ -114,45 +109,6 @@ def check_finite(name: str, values: Rows, dtype: DType, locate: bool = True) -> 
         value_range(name, values, dtype, locate)
 
 
-def _check_labels(labels: Array, n_classes: int, dtype: DType) -> None:
-    low, high = value_range("Y", labels, dtype)
-    if low < 0 or high >= n_classes:
-        raise ValueError(
-            f"Y has the class index {low if low < 0 else high:g}, which is out of range: labels "
-            f"for {n_classes} outputs run from 0 to {n_classes - 1}"
-        )
-    if labels.dtype.kind == "f":
-        for rows in row_tiles(len(labels), 1):
-            if (labels[rows] != np.floor(labels[rows])).any():
-                raise ValueError("Y is a vector of class indices, but not all are whole numbers")
-
-
-def _as_targets(
-    Y: Any, n_rows: int, architecture: Architecture, dtype: DType
-) -> tuple[Array, bool]:
-    targets, n_out, loss = as_numbers("Y", Y), architecture.sizes[-1], LOSSES[architecture.loss]
-    if targets.ndim not in (1, 2) or len(targets) != n_rows:
-        raise ValueError(f"X has {n_rows} rows, but Y has shape {targets.shape}")
-    one_column = targets.size == n_rows
-    if one_column and n_out > 1 and loss.classifies:
-        labels = targets.reshape(n_rows)
-        _check_labels(labels, n_out, dtype)
-        return labels, True
-    if targets.size != n_rows * n_out and not (one_column and architecture.quantiles):
-        raise ValueError(
-            f"Y has shape {targets.shape}, but {n_out} outputs need shape {(n_rows, n_out)}"
-        )
-    low, high = value_range("Y", targets, dtype)
-    if low < loss.lowest_target or high > loss.highest_target:
-        raise ValueError(
-            f"Y runs from {low:g} to {high:g}, out of range for {architecture.loss}, whose targets "
-            f"lie between {loss.lowest_target:g} and {loss.highest_target:g}"
-        )
-    if one_column and n_out > 1:
-        targets = np.broadcast_to(targets.reshape(n_rows, 1), (n_rows, n_out))
-    return targets, False
-
-
 def as_weights(sample_weight: TableLike, n_rows: int, dtype: DType) -> Array:
     weights = as_numbers("sample_weight", sample_weight)
     if weights.ndim == 0:
@@ -168,23 +124,3 @@ def check_total_weight(total: float) -> float:
     if total == 0:
         raise ValueError("sample_weight is zero for every row: at least one must be non-zero")
     return total
-
-
-def as_dataset(
-    architecture: Architecture,
-    dtype: DType,
-    X: TableLike,
-    Y: TableLike,
-    sample_weight: TableLike = None,
-    label_smoothing: float = 0.0,
-) -> Dataset:
-    """Check everything but the finiteness of X, and that the weights' total is positive."""
-    X = as_rows(X, architecture.sizes[0], dtype)
-    n_rows = X.shape[0]
-    targets, labelled = _as_targets(Y, n_rows, architecture, dtype)
-    weights = None if sample_weight is None else as_weights(sample_weight, n_rows, dtype)
-    total = n_rows if weights is None else float(weights.sum(dtype=np.float64))
-    label_smoothing = check_number("label_smoothing", label_smoothing, "[0, 1)")
-    if label_smoothing and not LOSSES[architecture.loss].classifies:
-        raise ValueError(f"label_smoothing needs a cross-entropy loss, not {architecture.loss}")
-    return Dataset(X, targets, labelled, weights, total, label_smoothing)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fastnn.model.network import Network
+from fastnn.model.passes import require_finite
 from fastnn.objectives.memory import BaseObjective, Objective
 from fastnn.solvers import SOLVERS
 from fastnn.support.arrays import TableLike
@@ -65,7 +66,7 @@ def train(
         started + seconds,
         method.tol if tol is None else check_number("tol", tol),
     )
-    net.require_finite("net.params", net.params, locate=False)
+    require_finite(net, "net.params", net.params, locate=False)
 
     validator = None
     if validation is not None:

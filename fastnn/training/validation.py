@@ -6,10 +6,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from fastnn.model.dataset import as_dataset
 from fastnn.model.network import Network
+from fastnn.model.passes import require_finite
 from fastnn.objectives.memory import BaseObjective
 from fastnn.support.arrays import Array, TableLike
-from fastnn.support.inputs import as_dataset, is_lazy
+from fastnn.support.inputs import is_lazy
 from fastnn.support.options import check_count, check_flag, check_number
 from fastnn.training.plateau import Plateau
 
@@ -26,7 +28,7 @@ def hold_out(network: Network, whole: Split, fraction: float, seed: Any) -> tupl
             "validation=(X[n:], Y[n:]), and train on X[:n], Y[:n]"
         )
     data = as_dataset(network.architecture, network.dtype, *whole)
-    network.require_finite("X", data.X)
+    require_finite(network, "X", data.X)
     n_rows = data.X.shape[0]
     n_held = math.ceil(fraction * n_rows)
     if n_held >= n_rows:
