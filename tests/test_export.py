@@ -42,7 +42,7 @@ def test_mat_files_keep_the_order_of_many_layers(dtype, tmp_path):
     net = problem([2, *range(1, 13)], 1, dtype=dtype)[0]
     fastnn.save_mat(net, path := tmp_path / "weights.mat")
     assert scipy.io.loadmat(path)["Theta1"].shape == (1, 3)
-    back = fastnn.Network.from_thetas(fastnn.load_mat(path).thetas)
+    back = fastnn.Network.from_thetas(fastnn.load_mat(path).thetas, "relu")
     np.testing.assert_array_equal(back.params, net.params, strict=True)
 
 

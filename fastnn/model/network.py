@@ -1,8 +1,7 @@
 """A multilayer perceptron: its shape and one flat vector of parameters."""
 
-import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import pairwise
 from typing import Any, NoReturn, Self
 
@@ -10,10 +9,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastnn.backends.interface import OptimizerState, Passes
+from fastnn.model import saved_network
 from fastnn.model.dataset import as_dataset
 from fastnn.model.initialization import initialize
 from fastnn.model.lazy import predict_lazily
 from fastnn.model.passes import evaluate, passes_of
+from fastnn.model.saved_keys import NetworkKeys
+from fastnn.model.state import Saved, other_attributes, set_attributes
 from fastnn.model.views import LayerViews, assign
 from fastnn.spec.architecture import Architecture
 from fastnn.spec.losses import LOSSES
@@ -22,6 +24,7 @@ from fastnn.support.arrays import (
     DType,
     Rows,
     TableLike,
+    aligned,
     aligned_zeros,
     require_memory,
 )
@@ -36,7 +39,7 @@ from fastnn.support.inputs import (
 from fastnn.support.options import check_number
 
 
-class Network:
+class Network(Saved):
     """A multilayer perceptron. `sizes` runs from the inputs to the outputs.
 
     `activation` is one name, or one for each hidden layer. The loss sets the output activation.
@@ -44,6 +47,7 @@ class Network:
     deviation, and by default suits each layer's activation. Biases start at zero.
     """
 
+    __module__ = "fastnn"
     __slots__ = ("__weakref__", "_architecture", "_n_in", "_opened", "_params", "optimizer_state")
     optimizer_state: OptimizerState | None
 
@@ -68,16 +72,27 @@ class Network:
             raise ValueError(f"dtype must be float32 or float64, got {dtype!r}")
         n_params = architecture.n_params
         require_memory(n_params * np.dtype(dtype).itemsize, f"a network of {n_params:,} parameters")
+        self._hold(architecture, aligned_zeros(n_params, np.dtype(dtype)))
+
+    def _hold(self, architecture: Architecture, params: Array) -> None:
         self._architecture, self._n_in = architecture, architecture.sizes[0]
-        self._params = aligned_zeros(n_params, np.dtype(dtype))
+        self._params = params
         self._opened: dict[str, Passes] = {}
         self.optimizer_state = None
 
     @classmethod
     def from_layers(
-        cls, weights: Sequence[TableLike], biases: Sequence[TableLike], *args: Any, **options: Any
+        cls,
+        weights: Sequence[TableLike],
+        biases: Sequence[TableLike],
+        activation: str | Sequence[str] | None = None,
+        *args: Any,
+        **options: Any,
     ) -> Self:
-        """Copy (n_in, n_out) matrices and their biases. The rest is as for the constructor."""
+        """Copy (n_in, n_out) matrices and their biases. The rest is as for the constructor.
+
+        Weights do not say which activation they were trained with, so hidden layers need it given.
+        """
         matrices = [as_numbers("weights", matrix) for matrix in weights]
         shapes = [matrix.shape for matrix in matrices]
         if {len(shape) for shape in shapes} != {2} or any(
@@ -87,9 +102,17 @@ class Network:
                 "each layer must be a matrix that takes the outputs of the one before, but their "
                 f"(inputs, outputs) are {shapes}"
             )
+        if activation is None and len(matrices) > 1:
+            raise ValueError(
+                "weights do not say which activation their hidden layers have: give it, as in "
+                "activation='sigmoid' or activation='relu'"
+            )
         single = all(matrix.dtype in (np.float16, np.float32) for matrix in matrices)
         options.setdefault("dtype", "float32" if single else "float64")
-        network = cls([shapes[0][0], *(n for _, n in shapes)], *args, init="zeros", **options)
+        sizes = [shapes[0][0], *(n_out for _, n_out in shapes)]
+        network = cls(
+            sizes, () if activation is None else activation, *args, init="zeros", **options
+        )
         network.weights, network.biases = matrices, biases
         return network
 
@@ -160,14 +183,29 @@ class Network:
         twin = object.__new__(type(self))
         twin._allocate(self._architecture, self.dtype if dtype is None else dtype)
         twin._params[:] = self._params
+        set_attributes(twin, other_attributes(self))
         return twin
 
-    def __getstate__(self) -> tuple[Architecture, Array, OptimizerState | None]:
-        return self._architecture, self._params, self.optimizer_state
+    def _state(self) -> NetworkKeys:
+        return saved_network.state_of(self._architecture, self._params, self.optimizer_state)
 
-    def __setstate__(self, state: tuple[Architecture, Array, OptimizerState | None]) -> None:
-        self._allocate(state[0], state[1].dtype)
-        self._params[:], self.optimizer_state = state[1], copy.deepcopy(state[2])
+    def _restore(self, state: NetworkKeys) -> None:
+        self._hold(saved_network.architecture_of(state), aligned(state["params"]))
+        self.optimizer_state = saved_network.optimizer_of(state["optimizer"])
+
+    def _covered_attributes(self) -> Collection[str]:
+        return Network.__slots__
+
+    @classmethod
+    def _upgraded(cls, state: Any, version: int) -> Any:
+        return saved_network.upgraded(state, version)
+
+    @classmethod
+    def _from_file(cls, state: Any) -> Self:
+        saved_network.check(state)
+        network = object.__new__(cls)
+        network._restore(state)
+        return network
 
     def __repr__(self) -> str:
         names = self.activations

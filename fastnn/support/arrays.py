@@ -34,6 +34,12 @@ def row_tiles(n_rows: int, row_size: int, min_rows: int = 1) -> Iterator[slice]:
     return (slice(first, min(first + step, n_rows)) for first in range(0, n_rows, step))
 
 
+def all_finite(array: Array) -> bool:
+    """Tile by tile, so that no mask of a large array's size is made."""
+    flat = array.reshape(-1)
+    return all(np.isfinite(flat[run]).all() for run in row_tiles(len(flat), 1))
+
+
 def require_memory(n_bytes: int, purpose: str) -> None:
     """Refuse what cannot fit. The system would promise it, and kill the process later."""
     if os.name == "posix" and n_bytes > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
@@ -45,6 +51,16 @@ def aligned_zeros(length: int, dtype: DType) -> Array:
     buffer = np.zeros(length + CACHE_LINE // dtype.itemsize, dtype)
     first = -buffer.__array_interface__["data"][0] % CACHE_LINE // dtype.itemsize
     return buffer[first : first + length]
+
+
+def aligned(vector: Array) -> Array:
+    """The vector itself if it is writable and lies as `aligned_zeros` gives it, or else a copy."""
+    on_a_line = vector.__array_interface__["data"][0] % CACHE_LINE == 0
+    if on_a_line and vector.flags.carray and vector.dtype.isnative:
+        return vector
+    copy = aligned_zeros(len(vector), vector.dtype.newbyteorder("="))
+    copy[:] = vector
+    return copy
 
 
 def dense(rows: Rows) -> Array:

@@ -99,7 +99,8 @@ def _network(params: Array, optimizer: OptimizerState | None, **shape: Any) -> N
     if params.shape != (architecture.n_params,):
         raise ValueError(f"sizes {architecture.sizes} do not suit {params.size} parameters")
     network = object.__new__(Network)
-    network.__setstate__((architecture, params, optimizer))
+    network._allocate(architecture, params.dtype)
+    network.params[:], network.optimizer_state = params, optimizer
     return network
 
 
