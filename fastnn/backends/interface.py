@@ -6,6 +6,7 @@ Callers have checked shapes and values. Inputs may have any numeric dtype and an
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from fastnn.backends.state import OptimizerState
 from fastnn.support.arrays import Array, Rows
 
 
@@ -38,18 +39,6 @@ class Rule:
     beta2: float = 0
     epsilon: float = 0
     dropout: tuple[float, ...] = ()  # for each hidden layer
-
-
-@dataclass
-class OptimizerState:
-    """All that gradient descent needs, beside the weights, to go on exactly where it stopped."""
-
-    solver: str
-    seed: int = 0
-    n_steps: int = 0
-    n_epochs: int = 0
-    velocity: Array | None = None  # Adam's first moment
-    variance: Array | None = None
 
 
 class Passes(Protocol):

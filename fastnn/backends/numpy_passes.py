@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fastnn.backends.interface import Dataset, OptimizerState, Rule
+from fastnn.backends.interface import Dataset, Rule
 from fastnn.backends.randomness import kept_units, random_key, shuffled_rows
+from fastnn.backends.state import OptimizerState
 from fastnn.spec.activations import ACTIVATIONS
 from fastnn.spec.architecture import Architecture
 from fastnn.spec.losses import LOSSES, SOFTMAX

@@ -8,7 +8,8 @@ from typing import Any, NoReturn, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastnn.backends.interface import OptimizerState, Passes
+from fastnn.backends.interface import Passes
+from fastnn.backends.state import OptimizerState
 from fastnn.model import saved_network
 from fastnn.model.dataset import as_dataset
 from fastnn.model.initialization import initialize

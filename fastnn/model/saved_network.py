@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastnn.backends.interface import OptimizerState
+from fastnn.backends.state import OptimizerState
 from fastnn.model.saved_keys import NetworkKeys, OptimizerKeys
 from fastnn.spec.architecture import Architecture
 from fastnn.support.arrays import Array, DType, aligned, all_finite

@@ -13,8 +13,9 @@ from dask.delayed import delayed
 from distributed import get_client, get_worker
 
 from fastnn.backends.config import config_context
-from fastnn.backends.interface import Dataset, OptimizerState, Rule
+from fastnn.backends.interface import Dataset, Rule
 from fastnn.backends.randomness import shuffled_rows
+from fastnn.backends.state import OptimizerState
 from fastnn.model.dataset import as_dataset
 from fastnn.model.network import Network
 from fastnn.model.passes import evaluate, passes_of

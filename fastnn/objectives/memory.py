@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fastnn.backends.interface import Dataset, OptimizerState, Rule
+from fastnn.backends.interface import Dataset, Rule
+from fastnn.backends.state import OptimizerState
 from fastnn.model.dataset import as_dataset
 from fastnn.model.network import Network
 from fastnn.model.passes import evaluate, passes_of, require_finite

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastnn.backends.interface import OptimizerState
+from fastnn.backends.state import OptimizerState
 from fastnn.model.network import Network
 from fastnn.schedules import Schedule
 from fastnn.solvers.protocol import diverged

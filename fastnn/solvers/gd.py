@@ -2,7 +2,8 @@
 
 import math
 
-from fastnn.backends.interface import OptimizerState, Rule
+from fastnn.backends.interface import Rule
+from fastnn.backends.state import OptimizerState
 from fastnn.objectives.memory import BaseObjective
 from fastnn.schedules import Schedule
 from fastnn.solvers.descent import raise_if_diverged, rates_for, starting_state

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fastnn.backends.interface import OptimizerState
+from fastnn.backends.state import OptimizerState
 from fastnn.estimators.conventions import using_jobs
 from fastnn.estimators.mlp.parameters import activation_names
 from fastnn.model.network import Network

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from fastnn.backends.interface import OptimizerState
+from fastnn.backends.state import OptimizerState
 from fastnn.model.network import Network
 from fastnn.spec.architecture import Architecture
 from fastnn.support.arrays import Array
 
 # The only classes that a file can name, and where they live. Their names are part of the format.
 RECORDS = {
-    "OptimizerState": "fastnn.backends.interface",
+    "OptimizerState": "fastnn.backends.state",
     "NumberColumn": "fastnn.estimators.tabular.columns",
     "CategoryColumn": "fastnn.estimators.tabular.columns",
     "Encoder": "fastnn.estimators.tabular.encoder",
