@@ -10,7 +10,8 @@ from distributed import Client, LocalCluster
 from problems import SOLVERS, assert_close, problem
 
 import fastnn
-from fastnn.objectives.cluster import ClusterObjective, share_out
+from fastnn.objectives.cluster import ClusterObjective, _opened, share_out
+from fastnn.support.inputs import as_numbers
 
 UNEVEN = (1, 0, 120, 37, 0, 142)
 
@@ -80,6 +81,31 @@ def test_predictions_are_lazy_and_fixed_when_asked_for(client):
     assert isinstance(lazy, da.Array)
     assert lazy.shape == (300, 2)
     assert_close(lazy.compute(), expected, 1e-14)
+
+
+def test_a_data_frame_trains_and_predicts(client):
+    dd = pytest.importorskip("dask.dataframe")
+    net, X, Y = problem([5, 6, 1], 300)
+    twin, frame = net.copy(), dd.from_array(np.hstack([X, Y]), 70, columns=list("abcdey"))
+    fastnn.train(net, frame[list("abcde")], frame["y"], "gd", max_iter=2)
+    fastnn.train(twin, X, frame["y"], "gd", max_iter=2)
+    assert_close(net.predict(frame[list("abcde")]).compute(), twin.predict(X), 1e-12)
+
+
+def test_workers_use_the_clients_backend(client):
+    net, X, Y = problem([50, 60, 2], 300, "gelu", dtype="float32")
+    lazy = da.from_array(X, -1)
+    slowest_kernels = fastnn.available_backends()[-2:][0]  # their sums have bits of their own
+    with fastnn.config_context(backend=slowest_kernels):
+        outputs, expected = net.predict(lazy), net.predict(X)
+        assert ClusterObjective(net, lazy, Y).value(net) == net.loss_and_grad(X, Y)[0]
+    np.testing.assert_array_equal(outputs.compute(), expected)
+
+
+def test_a_block_that_arrives_unaligned_keeps_its_precision():
+    X = np.frombuffer(bytes(25), "float32", offset=1).reshape(3, 2)
+    for data in _opened((X, X, False, None, 3, 0.0)).X, as_numbers("X", X):
+        assert (data.flags.aligned, data.dtype) == (True, "float32")
 
 
 def test_bad_blocks_are_named(client):

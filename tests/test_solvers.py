@@ -113,7 +113,7 @@ def test_steps_against_pytorch(options, name, theirs):
     shared = {"batch_size": 8, "shuffle": False, "clip_norm": 0.5, "label_smoothing": 0.1}
     fastnn.train(net, X, labels, learning_rate=0.05, max_iter=3, **shared, **options)
     # PyTorch adds 1e-6 to the norm that it clips by.
-    assert_close(net.params, fastnn.from_state_dict(model.state_dict()).params, 1e-6)
+    assert_close(net.params, fastnn.from_state_dict(model.state_dict(), "silu").params, 1e-6)
 
 
 @pytest.mark.parametrize("weights", [[9, 9, 1, 1], [9, 9, 1, 1, 0, 0]])

@@ -1,5 +1,9 @@
 """The policy that all solvers share."""
 
+import dataclasses
+import time
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from problems import SOLVERS, problem
@@ -9,6 +13,23 @@ from fastnn import Status
 
 pytestmark = pytest.mark.usefixtures("backend")
 each_solver = pytest.mark.parametrize("solver", SOLVERS)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Stands still, but for `tick` seconds at each look."""
+    clock = SimpleNamespace(now=time.monotonic(), tick=0)
+
+    def look():
+        clock.now += clock.tick
+        return clock.now
+
+    monkeypatch.setattr(time, "monotonic", look)
+    return clock
+
+
+def whole_state(net):
+    return net.params.copy(), net.optimizer_state and dataclasses.asdict(net.optimizer_state)
 
 
 def noisy(dtype="float64"):
@@ -151,12 +172,91 @@ def test_resuming_gives_the_same_bits(dtype, solver, tmp_path):
 
 @pytest.mark.parametrize("solver", ["gd", "sgd"])
 @pytest.mark.parametrize("sizes", [[4, 12, 2], [4, 300, 300, 2]])
-def test_divergence_raises_and_leaves_finite_weights(dtype, solver, sizes):
+def test_divergence_raises_and_leaves_the_network_as_it_was(dtype, solver, sizes):
     net, X, Y = problem(sizes, 250, "relu", dtype=dtype)
+    fastnn.train(net, X, Y, solver, max_iter=1, learning_rate=0.001)
+    before = whole_state(net)
     with pytest.raises(fastnn.DivergenceError, match=r"diverged.*learning rate") as caught:
-        fastnn.train(net, 1e6 * X, 1e6 * Y, solver, learning_rate=10, max_iter=10**9)
+        fastnn.train(net, 1e6 * X, 1e6 * Y, solver, learning_rate=10, max_iter=10**9, resume=True)
     assert "NaN" not in str(caught.value)
-    assert np.isfinite(net.params).all()
+    np.testing.assert_equal(whole_state(net), before)
+
+
+@pytest.mark.parametrize("solver", ["gd", "sgd"])
+def test_a_run_that_ends_before_its_overflow_has_still_diverged(solver):
+    net, X, Y = problem([4, 12, 2], 50, "identity")
+    before = whole_state(net)
+    with pytest.raises(fastnn.DivergenceError):
+        fastnn.train(net, 1e4 * X, Y, solver, max_iter=1)
+    np.testing.assert_equal(whole_state(net), before)
+
+
+@each_solver
+@pytest.mark.parametrize("error", [ZeroDivisionError, KeyboardInterrupt])
+@pytest.mark.parametrize("patience", [None, 99])
+def test_what_an_interrupted_run_leaves(solver, error, patience):
+    net, X, Y = noisy()
+    fastnn.train(net, X, Y, "adam", max_iter=1)
+    states, scores = [whole_state(net)], iter([3, 1, 2, 2])
+
+    def callback(progress):
+        states.append(whole_state(progress.network))
+        if progress.n_iter == 4:
+            raise error
+
+    options = {"validation": (X, Y), "metric": lambda *_: next(scores), "patience": patience}
+    with pytest.raises(error):
+        fastnn.train(net, X, Y, solver, callback=callback, **options)
+    kept = 4 if error is KeyboardInterrupt else 2 if patience else 0
+    np.testing.assert_equal(whole_state(net), states[kept])
+
+
+@pytest.mark.parametrize("solver", ["gd", "sgd", "adam"])
+def test_early_stopping_restores_the_optimiser_with_the_weights(solver):
+    (net, X, Y), scores = noisy(), iter([3, 2, 1, 2, 2])
+    twin = net.copy()
+    options = {"validation": (X, Y), "metric": lambda *_: next(scores), "patience": 2}
+    fastnn.train(net, X, Y, solver, seed=0, **options)
+    fastnn.train(twin, X, Y, solver, seed=0, max_iter=3)
+    np.testing.assert_equal(whole_state(net), whole_state(twin))
+
+
+@pytest.mark.parametrize("solver", ["gd", "adam"])
+@pytest.mark.parametrize("seeds", [(None, None), (1, 2), 2 * [np.random.default_rng(0)]])
+def test_resuming_holds_out_the_same_rows(solver, seeds):
+    (net, X, Y), held = noisy(), []
+    options = {"validation": 0.2, "metric": lambda Y, _: held.append(Y) or 0, "resume": True}
+    for seed in seeds:
+        fastnn.train(net, X, Y, solver, max_iter=1, seed=seed, **options)
+    np.testing.assert_array_equal(*held)
+
+
+@pytest.mark.parametrize(
+    ("answer", "n_iter"), [(1, 3), ("done", 3), (np.ones(2), 3), (np.True_, 1)]
+)
+def test_only_true_stops_training(answer, n_iter):
+    assert fastnn.train(*noisy(), max_iter=3, callback=lambda _: answer).n_iter == n_iter
+
+
+@pytest.mark.parametrize("solver", ["gd", "sgd", "adam"])
+def test_a_schedule_is_asked_once_for_each_epoch_that_runs(solver, clock):
+    asked = []
+
+    def schedule(epoch):
+        asked.append(epoch)
+        clock.now += 1
+        return 0.01
+
+    result = fastnn.train(*noisy(), solver, learning_rate=schedule, max_seconds=3.5)
+    assert asked == list(range(result.n_iter)) == [0, 1, 2, 3]
+
+
+def test_lm_looks_at_the_clock_within_a_pass(clock):
+    net, X, Y = problem([4, 100, 1], 20_000)
+    clock.tick = 1
+    result = fastnn.train(net, X, Y, "lm", max_seconds=8)
+    assert (result.n_iter, result.status) == (0, Status.MAX_SECONDS)
+    assert result.seconds < 15
 
 
 @each_solver
@@ -185,6 +285,7 @@ def test_a_line_search_steps_back_from_overflow(solver):
         ({"solver": "lbfgs", "dropout": 0.1}, "no option 'dropout'"),
         ({"solver": "adam", "momentum": 0.1}, "no option 'momentum'"),
         ({"max_itre": 3}, "no option 'max_itre'"),
+        ({"epochs": 3}, "no option 'epochs': use max_iter"),
         ({"solver": "newton"}, "solver must be one of"),
         ({"batch_size": 0}, "batch_size"),
         ({"dropout": 1}, "dropout"),

@@ -51,6 +51,13 @@ def _as_targets(
     return targets, False
 
 
+def total_weight(weights: Array | None, n_rows: int) -> float:
+    if weights is None:
+        return n_rows
+    with np.errstate(over="ignore"):
+        return float(weights.sum(dtype=np.float64))
+
+
 def as_dataset(
     architecture: Architecture,
     dtype: DType,
@@ -63,8 +70,8 @@ def as_dataset(
     X = as_rows(X, architecture.sizes[0], dtype)
     n_rows = X.shape[0]
     targets, labelled = _as_targets(Y, n_rows, architecture, dtype)
-    weights = None if sample_weight is None else as_weights(sample_weight, n_rows, dtype)
-    total = n_rows if weights is None else float(weights.sum(dtype=np.float64))
+    weights = None if sample_weight is None else as_weights(sample_weight, n_rows)
+    total = total_weight(weights, n_rows)
     label_smoothing = check_number("label_smoothing", label_smoothing, "[0, 1)")
     if label_smoothing and not LOSSES[architecture.loss].classifies:
         raise ValueError(f"label_smoothing needs a cross-entropy loss, not {architecture.loss}")

@@ -7,24 +7,38 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import fields
 from typing import Any
 
-import dask.array as da
 import numpy as np
 from dask.delayed import delayed
 from distributed import get_client, get_worker
 
-from fastnn.backends.config import config_context
+from fastnn.backends.config import get_config
 from fastnn.backends.interface import Dataset, Rule
 from fastnn.backends.randomness import shuffled_rows
 from fastnn.backends.state import OptimizerState
 from fastnn.model.dataset import as_dataset
+from fastnn.model.lazy import as_lazy_array, configured_as_client
 from fastnn.model.network import Network
 from fastnn.model.passes import evaluate, passes_of
-from fastnn.objectives import memory as local
+from fastnn.objectives import rows as local
+from fastnn.objectives.base import BaseObjective
 from fastnn.support.arrays import Array, TableLike
-from fastnn.support.inputs import check_finite, check_shape
+from fastnn.support.inputs import check_finite, check_shape, is_lazy
 
 # A dataset's fields. Dask can weigh and move a tuple of arrays, and leaves heavy ones in place.
 Shard = tuple[Any, ...]
+
+
+def _packed(data: Dataset) -> Shard:
+    return tuple(getattr(data, field.name) for field in fields(data))
+
+
+def _opened(shard: Shard) -> Dataset:
+    """An array that came over the network lies wherever its message put it: perhaps unaligned."""
+    parts: list[Any] = [
+        np.require(part, requirements="A") if isinstance(part, np.ndarray) else part
+        for part in shard
+    ]
+    return Dataset(*parts)
 
 
 def _checked_shard(first_row: int, network: Network, *data: Any) -> Shard:
@@ -33,11 +47,11 @@ def _checked_shard(first_row: int, network: Network, *data: Any) -> Shard:
         check_finite("X", dataset.X, network.dtype)
     except ValueError as error:
         raise ValueError(f"in the block that starts at row {first_row}, {error}") from None
-    return tuple(getattr(dataset, field.name) for field in fields(dataset))
+    return _packed(dataset)
 
 
 def _weight_of(shard: Shard) -> float:
-    return Dataset(*shard).total_weight
+    return _opened(shard).total_weight
 
 
 def _losses(data: Dataset, network: Network, total_weight: float, with_gradient: bool) -> Array:
@@ -46,13 +60,22 @@ def _losses(data: Dataset, network: Network, total_weight: float, with_gradient:
     return np.concatenate([[loss], () if gradient is None else gradient])
 
 
-def _outputs_and_targets(shard: Shard, network: Network) -> tuple[Array, Array]:
-    data = Dataset(*shard)
-    return network.predict(data.X), data.Y
+def _jacobian_products(data: Dataset, network: Network, deadline: float) -> Array:
+    """NaN, if the time runs out. The deadline is by the wall clock, which machines share."""
+    products = local.sum_jacobian_products(data, network, deadline - time.time())
+    return np.array(np.nan) if products is None else products
 
 
-def _sample(shard: Shard, rows: Array) -> tuple[Array, Array]:
-    return local.sample(Dataset(*shard), rows)
+def _outputs_and_targets(
+    shard: Shard, network: Network, config: dict[str, Any]
+) -> tuple[Array, Array]:
+    data = _opened(shard)
+    with configured_as_client(config):
+        return network.predict(data.X), data.Y
+
+
+def _take(shard: Shard, rows: Array) -> Shard:
+    return _packed(local.take(_opened(shard), rows))
 
 
 def _sum_with_error(terms: Iterable[Array]) -> tuple[Array, Array]:
@@ -66,18 +89,20 @@ def _sum_with_error(terms: Iterable[Array]) -> tuple[Array, Array]:
     return total, error
 
 
-def _sum_on_worker(shards: list[Shard], function: Callable[..., Array], *args: Any) -> Any:
-    with config_context(n_threads=get_worker().state.nthreads):
-        return _sum_with_error(function(Dataset(*shard), *args) for shard in shards)
+def _sum_on_worker(
+    shards: list[Shard], config: dict[str, Any], function: Callable[..., Array], *args: Any
+) -> Any:
+    with configured_as_client(config, get_worker().state.nthreads):
+        return _sum_with_error(function(_opened(shard), *args) for shard in shards)
 
 
 def _with_known_chunks(array: TableLike) -> Any:
-    array = da.asarray(array)
+    array = as_lazy_array(array)
     return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
 
 
 def _row_blocks(name: str, array: TableLike, heights: tuple[int, ...]) -> Sequence[Any]:
-    if array is None or np.ndim(array) == 0:
+    if not is_lazy(array) and np.ndim(array) == 0:
         return [array] * len(heights)
     array = _with_known_chunks(array)
     if array.shape[0] != sum(heights):
@@ -101,7 +126,7 @@ def share_out(
     return owners
 
 
-class ClusterObjective(local.BaseObjective):
+class ClusterObjective(BaseObjective):
     """Shards are computed from the user's graph, so Dask can make them again if a worker dies."""
 
     def __init__(
@@ -149,6 +174,7 @@ class ClusterObjective(local.BaseObjective):
             self._client.submit(
                 _sum_on_worker,
                 shards,
+                get_config(),
                 function,
                 *args,
                 pure=False,
@@ -173,17 +199,18 @@ class ClusterObjective(local.BaseObjective):
                 gradient[:] = sums[1:]
         return value
 
-    def sum_jacobian_products(self, network: Network) -> Array:
-        return self._sum(local.sum_jacobian_products, network)
+    def sum_jacobian_products(self, network: Network, seconds: float) -> Array | None:
+        deadline = time.time() + seconds
+        products = self._sum(_jacobian_products, network, deadline)
+        return None if seconds < math.inf and np.isnan(products).all() else products
 
-    def sample(self, rows: Array) -> tuple[Array, Array]:
+    def take(self, rows: Array) -> Dataset:
         parts = np.split(rows, np.searchsorted(rows, self._starts[1:-1]))
         parts = [part - first for part, first in zip(parts, self._starts, strict=False)]
-        inputs, weights = zip(*self._on_each(_sample, parts), strict=True)
-        return np.concatenate(inputs), np.concatenate(weights)
+        return local.concatenate([_opened(shard) for shard in self._on_each(_take, parts)])
 
     def outputs_and_targets(self, network: Network) -> tuple[Array, Array]:
-        pairs = self._on_each(_outputs_and_targets, network=network.copy())
+        pairs = self._on_each(_outputs_and_targets, network=network.copy(), config=get_config())
         outputs, targets = zip(*pairs, strict=True)
         return np.concatenate(outputs), np.concatenate(targets)
 
@@ -223,7 +250,7 @@ class ClusterObjective(local.BaseObjective):
         for number in (
             shuffled_rows(count, state.seed + 1, state.n_steps) if shuffle else range(count)
         ):
-            yield Dataset(*self._shards[number].result())
+            yield _opened(self._shards[number].result())
 
     def _streamed_epoch(
         self, network: Network, rule: Rule, state: OptimizerState, rate: float, deadline: float

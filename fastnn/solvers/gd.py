@@ -1,50 +1,73 @@
 """Plain gradient descent on the full batch."""
 
 import math
+from dataclasses import dataclass, field
+
+import numpy as np
 
 from fastnn.backends.interface import Rule
 from fastnn.backends.state import OptimizerState
-from fastnn.objectives.memory import BaseObjective
 from fastnn.schedules import Schedule
-from fastnn.solvers.descent import raise_if_diverged, rates_for, starting_state
-from fastnn.solvers.protocol import Monitor
+from fastnn.solvers.descent import next_rates, starting_optimizer
+from fastnn.solvers.protocol import Solver, State, Step, diverged
+from fastnn.support.arrays import Array
 from fastnn.support.options import check_number
 
-REPORT_SECONDS = 0.25  # Ctrl-C loses no more work than this
+STEP_SECONDS = 0.25  # Ctrl-C loses no more work than this
 
 
-def gd(
-    objective: BaseObjective,
-    monitor: Monitor,
-    *,
-    learning_rate: float | Schedule = 0.1,
-    clip_norm: float | None = None,
-    resume: bool = False,
-) -> None:
-    """A step's pass gives the loss from before it, so a trial network runs one step ahead."""
-    network, ahead, weight = objective.network, objective.trial, objective.total_weight
-    rule = Rule("plain", objective.n_rows, weight / objective.n_rows, objective.l2 / weight)
-    if clip_norm is not None:
-        rule.clip_norm = check_number("clip_norm", clip_norm, "(0, inf)")
-    state = starting_state(network, "gd", resume, 0, None)
+@dataclass
+class GdState(State):
+    """The pass that gives a point's loss also moves on from it, so one update is always in hand."""
 
-    def step(first: int, count: int, seconds: float = math.inf) -> list[float]:
-        rates = rates_for(learning_rate, first, count)
-        losses = objective.descend(ahead, rule, OptimizerState("gd"), None, rates, seconds)
+    ahead_rate: float  # the objective's trial network holds the update from `params` at this rate
+    optimizer: OptimizerState = field(kw_only=True)
+
+
+@dataclass(kw_only=True)
+class GradientDescent(Solver[GdState]):
+    learning_rate: float | Schedule = 0.1
+    clip_norm: float | None = None
+    resume: bool = False
+
+    default_max_iter = 1000
+
+    def __post_init__(self) -> None:
+        n_rows, weight = self.objective.n_rows, self.objective.total_weight
+        self.rule = Rule("plain", n_rows, weight / n_rows, self.objective.l2 / weight)
+        if self.clip_norm is not None:
+            self.rule.clip_norm = check_number("clip_norm", self.clip_norm, "(0, inf)")
+
+    def init(self) -> GdState:
+        network = self.objective.network
+        optimizer = starting_optimizer(network, "gd", self.resume, None)
+        rate = 0.0  # a schedule is not asked before its time
+        if not callable(self.learning_rate):
+            rate = check_number("learning_rate", self.learning_rate, "(0, inf)")
+        [loss] = self._advance(np.array([rate]))
+        self.budget.n_evals += 1
+        return GdState(network.params.copy(), loss, rate, optimizer=optimizer)
+
+    def step(self, state: GdState) -> Step[GdState]:
+        optimizer = state.optimizer
+        rates = next_rates(self.learning_rate, optimizer.n_epochs, self.budget)
+        if rates[0] != state.ahead_rate:  # a schedule has moved, so the update in hand is no use
+            self.objective.at(state.params)
+            self._advance(rates[:1])
+        seconds = min(self.budget.seconds_left(), STEP_SECONDS)
+        losses = self._advance(rates[1:], seconds) if len(rates) > 1 else []
+        reached = self.objective.trial.params.copy()
+        losses += self._advance(rates[-1:])
+        self.budget.n_evals += len(losses)
+        optimizer.n_steps = optimizer.n_epochs = optimizer.n_epochs + len(losses)
+        return Step(GdState(reached, losses[-1], rates[-1], optimizer=optimizer), losses)
+
+    def _advance(self, rates: Array, seconds: float = math.inf) -> list[float]:
+        """Update the trial network at each rate. Returns its loss from before each update."""
+        trial = self.objective.trial
+        losses = self.objective.descend(
+            trial, self.rule, OptimizerState("gd"), None, rates, seconds
+        )
         if not math.isfinite(losses[-1]):
-            monitor.accept(ahead.params, losses[-1])
-        raise_if_diverged(network, losses[-1])
+            raise diverged()
         return losses
-
-    monitor.spend()
-    monitor.accept(network.params, step(state.n_epochs, 1)[0])
-    network.optimizer_state = state
-    while True:
-        monitor.spend(0)
-        count, seconds = monitor.unwatched_iterations(), min(monitor.seconds_left(), REPORT_SECONDS)
-        losses = step(state.n_epochs + 1, count - 1, seconds) if count > 1 else []
-        reached = ahead.params.copy()
-        losses += step(state.n_epochs + 1 + len(losses), 1)
-        state.n_steps = state.n_epochs = state.n_epochs + len(losses)
-        monitor.accept(reached, losses[-1])
-        monitor.report(losses, len(losses))

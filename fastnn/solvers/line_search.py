@@ -1,55 +1,52 @@
-"""A line search for the weak Wolfe conditions, which also suit the kinks of ReLU networks."""
+"""A line search for the weak Wolfe conditions, which also suit the kinks of ReLU networks.
+
+Lewis and Overton, "Nonsmooth optimization via quasi-Newton methods", 2013.
+"""
 
 import math
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from fastnn.objectives.memory import BaseObjective
-from fastnn.solvers.protocol import Monitor
+from fastnn.model.algebra import inner
+from fastnn.solvers.full_batch import FullBatchSolver, Point
 from fastnn.support.arrays import Array
 
-SUFFICIENT_DECREASE = 1e-4
-FLATTENING = 0.9
+SUFFICIENT_DECREASE = 1e-4  # of the decrease that the first slope promises
+FLATTENING = 0.9  # the slope must rise to this share of the first one
 MAX_TRIALS = 30
 
 
-class Point(NamedTuple):
-    params: Array
-    loss: float
-    gradient: Array
-
-
-def inner(a: Array, b: Array) -> float:
-    """A dot product that wakes no BLAS threads."""
-    return float(np.einsum("i,i", a, b))
-
-
-def search_line(
-    objective: BaseObjective, monitor: Monitor, start: Point, direction: Array, step: float
-) -> Point | None:
-    """A lower point along the direction, or None if there is none to be found."""
+def search_line(solver: FullBatchSolver[Any], start: Point, direction: Array) -> Point | None:
+    """A lower point along the direction, or None if the search or the budget ends without one."""
     slope = inner(start.gradient, direction)
     if not -math.inf < slope < 0:
         return None
-    low, high, found = 0.0, math.inf, None
+    length, too_short, too_long = 1.0, 0.0, math.inf
+    found = None
     for _ in range(MAX_TRIALS):
+        if solver.budget.exhausted():
+            break
         with np.errstate(all="ignore"):
-            params = start.params + step * direction
-        monitor.spend()
-        loss, gradient = objective.value_and_gradient(objective.at(params))
-        new_slope = inner(gradient, direction)
-        lower = loss < start.loss + SUFFICIENT_DECREASE * step * slope
-        if lower and math.isfinite(new_slope):
-            low, found = step, Point(params, loss, gradient)
-            if new_slope >= FLATTENING * slope:
+            params = start.params + length * direction
+        trial = solver.evaluate(params)
+        trial_slope = inner(trial.gradient, direction)
+        lower = trial.loss < start.loss + SUFFICIENT_DECREASE * length * slope
+        if lower and math.isfinite(trial_slope):
+            found, too_short = trial, length
+            if trial_slope >= FLATTENING * slope:
                 break
-            step = 4 * step if high == math.inf else (low + high) / 2
+            length = 4 * length if too_long == math.inf else (too_short + too_long) / 2
         elif found:
             break
         else:
-            # The minimum of the parabola through what is known, kept well inside the bracket.
-            excess = loss - start.loss - step * slope
-            shrink = -0.5 * step * slope / excess if excess > 0 else 0
-            high, step = step, step * min(max(shrink, 0.1), 0.5)
+            too_long = length
+            length *= _shrinkage(length * slope, trial.loss - start.loss)
     return found
+
+
+def _shrinkage(promised_change: float, change: float) -> float:
+    """The minimum of the parabola through what is known, kept well inside the bracket."""
+    excess = change - promised_change
+    minimum = -0.5 * promised_change / excess if excess > 0 else 0
+    return min(max(minimum, 0.1), 0.5)

@@ -1,10 +1,18 @@
-"""What a solver and the driver say to each other."""
+"""What a solver is: options, an explicit state, `init` and `step`."""
 
-from collections.abc import Sequence
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, field, fields
 from enum import StrEnum
-from typing import Protocol
+from functools import cache
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
+from fastnn.backends.state import OptimizerState
+from fastnn.objectives.base import BaseObjective
 from fastnn.support.arrays import Array
+
+MAX_ITERATIONS_AT_ONCE = 4096
 
 
 class Status(StrEnum):
@@ -20,40 +28,94 @@ class Status(StrEnum):
     CALLBACK = "stopped by the callback"
 
 
-class Stop(Exception):
-    """Unwinds a solver, from however deep, when training is over."""
-
-    def __init__(self, status: Status) -> None:
-        self.status = status
-
-
 class DivergenceError(ValueError):
-    """The loss or a weight stopped being finite. The network keeps its last finite weights."""
+    """The loss or a weight stopped being finite, or grew beyond all use."""
 
 
-def diverged(advice: str) -> DivergenceError:
-    return DivergenceError(
-        f"Training diverged: the loss or a weight became non-finite. {advice} The network keeps "
-        "its last finite weights."
-    )
+def diverged(
+    advice: str = "Lower the learning rate, or scale the inputs and targets to about 1.",
+) -> DivergenceError:
+    return DivergenceError(f"Training diverged: the loss or a weight blew up. {advice}")
 
 
-class Monitor(Protocol):
-    """A solver runs until one of these methods raises `Stop`, or raises it itself."""
+@dataclass(slots=True)
+class Budget:
+    """The limits of one run, and how much of each is used. Solvers count their evaluations."""
 
-    n_iter: int
-    seed: object
+    max_iter: float
+    max_evals: float
+    deadline: float  # by `time.monotonic`
+    watched: bool  # something looks at the network after each iteration
+    n_iter: int = 0
+    n_evals: int = 0
 
-    def seconds_left(self) -> float: ...
+    def seconds_left(self) -> float:
+        return self.deadline - time.monotonic()
 
-    def unwatched_iterations(self) -> int:
-        """How many iterations, of one evaluation each, may run before the next report."""
+    def exhausted(self) -> Status | None:
+        """Why no more may be evaluated. The first evaluation always may, to give a loss."""
+        if self.n_evals >= self.max_evals:
+            return Status.MAX_EVALS
+        if self.n_evals and self.seconds_left() <= 0:
+            return Status.MAX_SECONDS
+        return None
 
-    def spend(self, n_evals: int = 1) -> None:
-        """Call before an evaluation."""
+    def iterations_at_once(self) -> int:
+        """How many iterations, of one evaluation each, the next step may hold."""
+        if self.watched:
+            return 1
+        left = min(self.max_iter - self.n_iter, self.max_evals - self.n_evals)
+        return int(min(left, MAX_ITERATIONS_AT_ONCE))
 
-    def accept(self, params: Array, loss: float) -> None:
-        """Make these the network's weights."""
 
-    def report(self, losses: Sequence[float], n_evals: int = 0) -> None:
-        """Call after iterations, with their losses and any evaluations not yet spent."""
+@dataclass
+class State:
+    """Where a solver stands. Each solver adds what else it carries from step to step."""
+
+    params: Array  # (n_params,)
+    loss: float
+    optimizer: OptimizerState | None = field(default=None, kw_only=True)  # if it can be resumed
+
+
+S = TypeVar("S", bound=State)
+
+
+class Step(NamedTuple, Generic[S]):
+    state: S
+    losses: Sequence[float] = ()  # one for each iteration that the step completed
+    status: Status | None = None  # set if the solver can go no further
+
+
+Record = Callable[[Step[Any]], Status | None]  # takes note of a step, and says whether to stop
+
+
+@dataclass
+class Solver(ABC, Generic[S]):
+    """A subclass's own fields are its options, which `train` takes as keywords."""
+
+    objective: BaseObjective
+    budget: Budget
+    seed: Any
+    _: KW_ONLY
+
+    default_max_iter: ClassVar[int | None] = None  # applies when no budget is given
+    default_tol: ClassVar[float] = 0.0
+
+    @classmethod
+    @cache
+    def options(cls) -> frozenset[str]:
+        return frozenset(option.name for option in fields(cls) if option.kw_only and option.init)
+
+    @abstractmethod
+    def init(self) -> S:
+        """The state at the network's present weights."""
+
+    @abstractmethod
+    def step(self, state: S) -> Step[S]:
+        """Advance, usually by one iteration. It may reuse the memory of `state`."""
+
+    def solve(self, record: Record) -> Status:
+        step = Step(self.init())
+        while (status := record(step)) is None:
+            step = self.step(step.state)
+        return status

@@ -1,70 +1,91 @@
-"""SciPy's truncated Newton method."""
+"""SciPy's truncated Newton method.
 
-import math
+Nash, "Newton-type minimization via the Lanczos method", 1984.
+
+SciPy owns this loop and cannot be paused. So a step here is a whole run of SciPy's, which records
+its iterations as it goes.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from fastnn.objectives.memory import BaseObjective
-from fastnn.solvers.protocol import Monitor, Status, Stop
-from fastnn.solvers.start import Flatness, first_evaluation
+from fastnn.solvers.full_batch import FullBatchSolver, Point
+from fastnn.solvers.protocol import Record, Status, Step
 from fastnn.support.arrays import Array
 
 
-class _Search:
+@dataclass(kw_only=True)
+class TruncatedNewton(FullBatchSolver[Point]):
+    record: Record = field(init=False)
+
+    default_max_iter = 100
+
+    def solve(self, record: Record) -> Status:
+        self.record = record
+        return super().solve(record)
+
+    def init(self) -> Point:
+        start = self.starting_point()
+        start.params = start.params.astype(np.float64)  # SciPy's precision
+        return start
+
+    def step(self, state: Point) -> Step[Point]:
+        from scipy.optimize import minimize
+
+        # `accuracy` is the step of the differences that stand in for the Hessian. Its default is
+        # below what float32 resolves. The other options leave the stopping to us.
+        accuracy = np.finfo(self.objective.network.dtype).eps.item() ** 0.5
+        options = {"accuracy": accuracy, "maxfun": 2**31 - 1, "ftol": 0, "xtol": 0, "gtol": 0}
+        run = _Run(self, state)
+        with suppress(_Leave):
+            minimize(
+                run.evaluate,
+                state.params,
+                method="TNC",
+                jac=True,
+                callback=run.end_iteration,
+                options=options,
+            )
+        unrecorded = [run.best.loss] if run.best.loss < run.recorded.loss else []
+        # After a failed line search, the next step's fresh start often gains again.
+        stalled = None if run.best.loss < state.loss else Status.STALLED
+        return Step(run.best, unrecorded, run.status or stalled)
+
+
+class _Leave(Exception):
+    """The only way out of SciPy's loop."""
+
+
+class _Run:
     """Remembers the best point, since TNC can end on a worse one and its callback gets no loss."""
 
-    def __init__(self, objective: BaseObjective, monitor: Monitor, flatness: Flatness) -> None:
-        self.objective, self.monitor, self.flatness = objective, monitor, flatness
-        _, self.loss, self.gradient = first_evaluation(objective, monitor)
-        self.params, self.reported_loss = objective.x0, self.loss
-        self.at_start = True
+    def __init__(self, solver: TruncatedNewton, start: Point) -> None:
+        self.solver = solver
+        self.best = self.recorded = start
+        self.status: Status | None = None
+        self.started = False
 
     def evaluate(self, params: Array) -> tuple[float, Array]:
-        if self.at_start:
-            self.at_start = False
-            return self.loss, self.gradient.astype(np.float64)
-        try:
-            self.monitor.spend()
-        except Stop:
-            self.end_short_iteration()
-            raise
-        loss, gradient = self.objective(params)
-        if not math.isfinite(loss + np.einsum("i,i", gradient, gradient)):
+        if not self.started:  # SciPy asks for the start, which is known
+            self.started = True
+            return self.best.loss, self.best.gradient.astype(np.float64)
+        self._leave_if(self.solver.budget.exhausted())
+        point = self.solver.evaluate(params.copy())
+        if not point.is_finite():
             # TNC would spend its whole budget on NaN. A steep wall makes it step back.
-            return 1e6 * (1 + self.loss), -self.gradient.astype(np.float64)
-        if loss < self.loss:
-            self.params, self.loss, self.gradient = params.copy(), loss, gradient.copy()
-            self.monitor.accept(params, loss)
-        return loss, gradient
+            return 1e6 * (1 + abs(self.best.loss)), -self.best.gradient.astype(np.float64)
+        if point.loss < self.best.loss:
+            self.best = point
+        return point.loss, point.gradient.astype(np.float64)
 
-    def end_iteration(self, _params: Array | None = None) -> None:
-        self.reported_loss = self.loss
-        self.monitor.report([self.loss])
-        self.flatness.observe(self.gradient)
+    def end_iteration(self, _params: Array) -> None:
+        flat = self.solver.count_flatness(self.best, self.recorded.n_flat)
+        self.recorded = self.best
+        self._leave_if(self.solver.record(Step(self.best, [self.best.loss], flat)))
 
-    def end_short_iteration(self) -> None:
-        if self.loss < self.reported_loss:
-            self.end_iteration()
-
-
-def tnc(objective: BaseObjective, monitor: Monitor, *, gradient_tol: float = 0.0) -> None:
-    from scipy.optimize import minimize
-
-    search = _Search(objective, monitor, Flatness(gradient_tol))
-    # The monitor decides when to stop. `accuracy` is the step of the differences that stand in for
-    # the Hessian; its default is below what float32 resolves.
-    options = {"maxfun": 2**31 - 1, "ftol": 0, "xtol": 0, "gtol": 0}
-    options["accuracy"] = np.finfo(objective.network.dtype).eps.item() ** 0.5
-    before = math.inf
-    while search.loss < before:  # a failed line search often recovers from a fresh start
-        before, search.at_start = search.loss, True
-        minimize(
-            search.evaluate,
-            search.params,
-            method="TNC",
-            jac=True,
-            callback=search.end_iteration,
-            options=options,
-        )
-        search.end_short_iteration()
-    raise Stop(Status.STALLED)
+    def _leave_if(self, status: Status | None) -> None:
+        if status is not None:
+            self.status = status
+            raise _Leave

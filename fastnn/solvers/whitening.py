@@ -6,11 +6,13 @@ This undoes them by a change of variables, so the objective and its minima stay 
 
 import numpy as np
 
-from fastnn.objectives.memory import BaseObjective
-from fastnn.support.arrays import Array
+from fastnn.model.algebra import add_gram, inverse_cholesky, matmul
+from fastnn.objectives.base import BaseObjective
+from fastnn.objectives.rows import row_weights
+from fastnn.support.arrays import Array, dense
 
 MAX_INPUTS = 1024
-ROWS_PER_INPUT = 4
+ROWS_PER_INPUT = 4  # in the sample that the covariance comes from
 MIN_ROWS = 1000
 # Directions with less than this share of the mean variance are not stretched any further.
 DAMPING = 0.3
@@ -19,41 +21,43 @@ CURVATURE = 0.01
 
 
 class Whitening:
+    """Multiplies the first layer's gradient by the inverse second moments of [X, 1]."""
+
     def __init__(self, objective: BaseObjective, enabled: bool) -> None:
-        network = objective.network
-        n_in, n_units = network.sizes[:2]
-        self._shape, self._size = (n_in + 1, n_units), (n_in + 1) * n_units
+        self._weights, self._biases = objective.network.architecture.tensors[:2]
         # With more inputs than rows, applying it would cost more than an evaluation.
-        worthwhile = enabled and n_in <= min(MAX_INPUTS, objective.n_rows)
-        self._inverse = _inverse_moments(objective) if worthwhile else None
+        worthwhile = enabled and objective.network.sizes[0] <= min(MAX_INPUTS, objective.n_rows)
+        self._moments = _mean_and_precision(objective) if worthwhile else None
 
     def __call__(self, gradient: Array) -> Array:
-        if self._inverse is None:
+        if self._moments is None:
             return gradient
+        mean, precision = self._moments
+        of_biases = self._biases.view(gradient)
+        centred = self._weights.view(gradient) - mean[:, None] * of_biases  # (n_in, n_units)
+        whitened = matmul(precision, centred)
         result = gradient.copy()
-        layer = gradient[: self._size].reshape(self._shape)
-        np.matmul(self._inverse, layer, out=result[: self._size].reshape(self._shape))
+        self._weights.view(result)[:] = whitened
+        self._biases.view(result)[:] -= np.einsum("i,ij->j", mean, whitened)
         return result
 
 
-def _inverse_moments(objective: BaseObjective) -> Array | None:
-    """The inverse of the damped second moments of [X, 1], from evenly spread rows."""
+def _mean_and_precision(objective: BaseObjective) -> tuple[Array, Array] | None:
+    """The inputs' mean, (n_in,), and the inverse of their damped covariance, (n_in, n_in)."""
     n_in, dtype = objective.network.sizes[0], objective.network.dtype
-    count = min(max(ROWS_PER_INPUT * n_in, MIN_ROWS), objective.n_rows)
-    X, weights = objective.sample(np.arange(count) * objective.n_rows // count)
-    shares = (weights / weights.sum(dtype=np.float64)).astype(dtype)
-    X = X.astype(dtype, copy=False)
-    mean = shares @ X
-    X = (X - mean) * np.sqrt(shares)[:, None]
-    covariance = X.T @ X
+    sample = objective.sample(max(ROWS_PER_INPUT * n_in, MIN_ROWS))
+    weights = row_weights(sample)
+    shares = (weights / weights.sum()).astype(dtype)
+    X = dense(sample.X).astype(dtype, copy=False)
+    mean = np.einsum("i,ij->j", shares, X)
+    deviations = (X - mean) * np.sqrt(shares)[:, None]
+    covariance = np.zeros((n_in, n_in), dtype)
+    add_gram(covariance, deviations.T)
     damping = DAMPING * np.trace(covariance) / n_in
     if not 0 < damping < np.inf:
         return None
-    covariance += np.eye(n_in, dtype=dtype) * (
-        damping + objective.l2 / objective.total_weight / CURVATURE
-    )
-    inverse = np.linalg.inv(covariance)
-    inverse = np.vstack([inverse, -mean @ inverse])
-    inverse = np.column_stack([inverse, inverse @ -mean])
-    inverse[-1, -1] += 1
-    return inverse if np.isfinite(inverse).all() else None
+    penalty = objective.l2 / objective.total_weight
+    covariance[np.diag_indices(n_in)] += damping + penalty / CURVATURE
+    factor = inverse_cholesky(covariance)
+    precision = matmul(factor.T, factor)
+    return (mean, precision) if np.isfinite(precision).all() else None

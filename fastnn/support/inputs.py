@@ -8,6 +8,7 @@ import numpy as np
 
 from fastnn.support.arrays import READABLE, Array, DType, Rows, TableLike, row_tiles
 
+FLOAT64 = np.dtype(np.float64)
 LARGEST = {np.dtype(kind): float(np.finfo(kind).max) for kind in (np.float32, np.float64)}
 
 
@@ -16,7 +17,8 @@ def is_sparse(X: TableLike) -> bool:
 
 
 def is_lazy(X: TableLike) -> bool:
-    return "dask.array" in sys.modules and isinstance(X, sys.modules["dask.array"].Array)
+    """Whether X is an array, a data frame or a series of Dask's."""
+    return hasattr(type(X), "__dask_graph__") and hasattr(type(X), "ndim")
 
 
 def as_numbers(name: str, values: TableLike) -> Array:
@@ -27,6 +29,8 @@ def as_numbers(name: str, values: TableLike) -> Array:
     if isinstance(values, np.ndarray) and hasattr(values, "mask") and np.ma.is_masked(values):
         raise ValueError(f"{name} has masked values: fill them or drop their rows")
     try:
+        if is_lazy(values):
+            values = values.compute()
         if hasattr(values, "iloc"):  # much quicker than numpy's own way into pandas
             values = values.to_numpy()
         array = values.toarray() if is_sparse(values) else np.asarray(values)
@@ -34,8 +38,9 @@ def as_numbers(name: str, values: TableLike) -> Array:
             raise TypeError(f"its values are of type {array.dtype}")
         if array.dtype in READABLE and array.flags.aligned:
             return array.view()
+        native = array.dtype.newbyteorder("=")
         with np.errstate(over="ignore"):
-            return array.astype(np.float64)
+            return array.astype(native if native in READABLE else np.float64)
     except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(
             f"{name} must be a rectangular array of real numbers, none missing: {error}"
@@ -109,7 +114,7 @@ def check_finite(name: str, values: Rows, dtype: DType, locate: bool = True) -> 
         value_range(name, values, dtype, locate)
 
 
-def as_weights(sample_weight: TableLike, n_rows: int, dtype: DType) -> Array:
+def as_weights(sample_weight: TableLike, n_rows: int, dtype: DType = FLOAT64) -> Array:
     weights = as_numbers("sample_weight", sample_weight)
     if weights.ndim == 0:
         weights = np.broadcast_to(weights, n_rows)
@@ -123,4 +128,6 @@ def as_weights(sample_weight: TableLike, n_rows: int, dtype: DType) -> Array:
 def check_total_weight(total: float) -> float:
     if total == 0:
         raise ValueError("sample_weight is zero for every row: at least one must be non-zero")
+    if total == math.inf:
+        raise ValueError("the sum of sample_weight overflows float64: scale the weights down")
     return total

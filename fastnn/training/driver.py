@@ -1,127 +1,115 @@
-"""Watches a running solver, and stops it."""
+"""Runs a solver: shows each step to the network and its watchers, and decides when to stop."""
 
 import math
 import time
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
 
 from fastnn.model.network import Network
-from fastnn.solvers.protocol import Status, Stop
-from fastnn.support.arrays import Array
+from fastnn.solvers.protocol import Solver, State, Status, Step, diverged
+from fastnn.training.blowup import has_blown_up
+from fastnn.training.checkpoint import Checkpoint
 from fastnn.training.plateau import Plateau
 from fastnn.training.result import Progress, Result
 from fastnn.training.validation import Validator
 
 CONVERGED_AFTER = 10  # iterations in a row that gain less than `tol`
-MAX_UNWATCHED = 4096
-
-
-class Limits(NamedTuple):
-    max_iter: float
-    max_evals: float
-    deadline: float
-    tol: float
 
 
 class Driver:
-    """The `fastnn.solvers.protocol.Monitor` of every solver."""
-
     def __init__(
         self,
         network: Network,
-        limits: Limits,
-        seed: object,
+        solver: Solver[Any],
+        tol: float,
         validator: Validator | None,
         callback: Callable[[Progress], object] | None,
         started: float,
     ) -> None:
-        self.seed, self.n_iter = seed, 0
-        self._network, self._limits, self._started = network, limits, started
+        self._network, self._solver, self._budget = network, solver, solver.budget
+        self._tol, self._started = tol, started
         self._validator, self._callback = validator, callback
-        self._n_evals, self._loss, self._plateau = 0, math.nan, Plateau()
+        self._loss, self._plateau = math.nan, Plateau()
         self._curve: list[float] = []
         self._bar: Any = None
 
-    def run(self, solve: Callable[[], None], label: str | None) -> Result:
-        """Run a solver to its end, under a progress bar if it has a label."""
+    def run(self, label: str | None) -> Result:
+        """Run the solver to its end, under a progress bar if it has a label.
+
+        After an error, the network has its best validated weights, or else those it came with.
+        After Ctrl-C, which is no `Exception`, it has those that were reached.
+        """
+        network, validator = self._network, self._validator
+        # No solver changes the optimiser state that it was given, so that needs no copy.
+        start = Checkpoint(network.params.copy(), network.optimizer_state)
         if label:
             from tqdm.auto import tqdm
 
-            total = self._limits.max_iter
+            total = self._budget.max_iter
             self._bar = tqdm(desc=label, total=total if total < math.inf else None)
-        status, validator = Status.STALLED, self._validator
         try:
-            solve()
-        except Stop as stop:
-            status = stop.status
+            status = self._solver.solve(self._record)
+            if validator and validator.best:
+                validator.best.restore(network)
+            if has_blown_up(self._solver.objective, start.params):
+                validator = None  # even its best weights are ruined
+                raise diverged()
+        except Exception:
+            (validator.best if validator and validator.best else start).restore(network)
+            raise
         finally:
             if self._bar is not None:
                 self._bar.close()
-        best_iter = validator.best_iter if validator else None
-        if validator:
-            validator.restore_best(self._network)
-        return Result(
-            self._curve[best_iter - 1] if best_iter else self._loss,
-            self.n_iter,
-            self._n_evals,
-            status,
-            time.monotonic() - self._started,
-            best_iter,
-            self._curve,
-            validator.losses if validator else [],
-            validator.metrics if validator else [],
+        return self._result(status)
+
+    def _record(self, step: Step[Any]) -> Status | None:
+        self._publish(step.state)
+        self._curve += step.losses
+        self._budget.n_iter += len(step.losses)
+        status = self._watch() if step.losses else None
+        out_of_iterations = (
+            Status.MAX_ITER if self._budget.n_iter >= self._budget.max_iter else None
         )
+        return status or step.status or out_of_iterations or self._budget.exhausted()
 
-    def seconds_left(self) -> float:
-        return self._limits.deadline - time.monotonic()
+    def _publish(self, state: State) -> None:
+        """Make the network show where the solver stands."""
+        self._loss = state.loss
+        self._network.params[:] = state.params
+        if state.optimizer and self._validator and self._validator.split_seed is not None:
+            state.optimizer.split_seed = self._validator.split_seed
+        self._network.optimizer_state = state.optimizer
 
-    def unwatched_iterations(self) -> int:
-        limits = self._limits
-        if limits.tol or any(w is not None for w in (self._validator, self._callback, self._bar)):
-            return 1
-        left = min(limits.max_iter - self.n_iter, limits.max_evals - self._n_evals)
-        return int(min(left, MAX_UNWATCHED))
-
-    def spend(self, n_evals: int = 1) -> None:
-        if self._n_evals >= self._limits.max_evals:
-            raise Stop(Status.MAX_EVALS)
-        if self._n_evals and self.seconds_left() <= 0:  # the first always runs, to give a loss
-            raise Stop(Status.MAX_SECONDS)
-        self._n_evals += n_evals
-
-    def accept(self, params: Array, loss: float) -> None:
-        self._network.params[:], self._loss = params, loss
-
-    def report(self, losses: Sequence[float], n_evals: int = 0) -> None:
-        self._curve += losses
-        self._loss = losses[-1]
-        self._n_evals += n_evals
-        self.n_iter += len(losses)
+    def _watch(self) -> Status | None:
+        """After an iteration: validate, show, call back, and look for convergence."""
         out_of_patience = self._validator and self._validator.observe(self._network)
         if self._bar is not None:
             self._show(self._progress())
-        if self._callback is not None and self._callback(self._progress()):
-            raise Stop(Status.CALLBACK)
+        if self._callback is not None:
+            answer = self._callback(self._progress())
+            # A callback that ends in `log.write(...)` returns a number, and means nothing by it.
+            if isinstance(answer, (bool, np.bool_)) and answer:
+                return Status.CALLBACK
         if out_of_patience:
-            raise Stop(Status.EARLY_STOPPING)
-        if self._limits.tol:
-            self._plateau.observe(self._loss, self._limits.tol * abs(self._loss))
+            return Status.EARLY_STOPPING
+        if self._tol:
+            self._plateau.observe(self._loss, self._tol * abs(self._loss))
             if self._plateau.length >= CONVERGED_AFTER:
-                raise Stop(Status.CONVERGED)
-        if self.n_iter >= self._limits.max_iter:
-            late = n_evals and self.seconds_left() <= 0  # the last epoch may have been cut short
-            raise Stop(Status.MAX_SECONDS if late else Status.MAX_ITER)
+                return Status.CONVERGED
+        return None
 
     def _progress(self) -> Progress:
         validator = self._validator
         return Progress(
-            self.n_iter,
-            self._n_evals,
-            self._loss,
-            validator.losses[-1] if validator else None,
-            validator.metrics[-1] if validator and validator.metrics else None,
-            time.monotonic() - self._started,
-            self._network,
+            n_iter=self._budget.n_iter,
+            n_evals=self._budget.n_evals,
+            loss=self._loss,
+            validation_loss=validator.losses[-1] if validator else None,
+            metric=validator.metrics[-1] if validator and validator.metrics else None,
+            seconds=time.monotonic() - self._started,
+            network=self._network,
         )
 
     def _show(self, progress: Progress) -> None:
@@ -132,3 +120,18 @@ class Driver:
         }
         self._bar.set_postfix({k: v for k, v in values.items() if v is not None}, refresh=False)
         self._bar.update()
+
+    def _result(self, status: Status) -> Result:
+        validator = self._validator
+        best_iter = validator.best_iter if validator else None
+        return Result(
+            loss=self._curve[best_iter - 1] if best_iter else self._loss,
+            n_iter=self._budget.n_iter,
+            n_evals=self._budget.n_evals,
+            status=status,
+            seconds=time.monotonic() - self._started,
+            best_iter=best_iter,
+            loss_curve=self._curve,
+            validation_curve=validator.losses if validator else [],
+            metric_curve=validator.metrics if validator else [],
+        )

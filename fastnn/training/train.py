@@ -3,18 +3,29 @@
 import math
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from fastnn.model.network import Network
 from fastnn.model.passes import require_finite
-from fastnn.objectives.memory import BaseObjective, Objective
+from fastnn.objectives.base import BaseObjective
+from fastnn.objectives.memory import Objective
 from fastnn.solvers import SOLVERS
+from fastnn.solvers.protocol import Budget
 from fastnn.support.arrays import TableLike
 from fastnn.support.inputs import is_lazy
 from fastnn.support.options import check_choice, check_count, check_number
-from fastnn.training.driver import Driver, Limits
+from fastnn.training.driver import Driver
 from fastnn.training.result import Progress, Result
-from fastnn.training.validation import Metric, Validator, hold_out
+from fastnn.training.validation import Metric, Validator, hold_out, seed_of_split
+
+# What other libraries call our options.
+NAMES_ELSEWHERE = {
+    **dict.fromkeys(("epochs", "n_epochs", "num_epochs", "max_epochs", "maxiter"), "max_iter"),
+    **dict.fromkeys(("lr", "learning_rate_init"), "learning_rate"),
+    **dict.fromkeys(("validation_split", "validation_data", "validation_fraction"), "validation"),
+    "alpha": "l2",
+    "random_state": "seed",
+}
 
 
 def train(
@@ -51,51 +62,61 @@ def train(
     if not isinstance(net, Network):
         raise TypeError(f"net must be a fastnn.Network, got {type(net).__name__}")
     method = SOLVERS[check_choice("solver", solver, SOLVERS)]
-    if not method.options.issuperset(options):
+    if not method.options().issuperset(options):
         _refuse_options(solver, options)
     if callback is not None and not callable(callback):
         raise ValueError(f"callback must be a function of the progress, got {callback!r}")
-    seconds = math.inf
-    if max_seconds is not None:
-        seconds = check_number("max_seconds", max_seconds, "(0, inf]")
+    tol = method.default_tol if tol is None else check_number("tol", tol)
+    watched = bool(tol or verbose) or validation is not None or callback is not None
     if max_iter is None and max_evals is None and max_seconds is None:
-        max_iter = method.max_iter
-    limits = Limits(
-        math.inf if max_iter is None else check_count("max_iter", max_iter),
-        math.inf if max_evals is None else check_count("max_evals", max_evals),
-        started + seconds,
-        method.tol if tol is None else check_number("tol", tol),
-    )
+        max_iter = method.default_max_iter
+    budget = _budget(max_iter, max_evals, max_seconds, started, watched)
     require_finite(net, "net.params", net.params, locate=False)
 
-    validator = None
+    validator = split_seed = None
     if validation is not None:
         if not isinstance(validation, (tuple, list)):
-            (X, Y, sample_weight), validation = hold_out(
-                net, (X, Y, sample_weight), validation, seed
-            )
-        validator = Validator(_held_out_objective(net, validation), metric, maximize, patience)
+            split_seed = seed_of_split(net, seed, options.get("resume"))
+            kept, validation = hold_out(net, (X, Y, sample_weight), validation, split_seed)
+            X, Y, sample_weight = kept
+        held_out = _held_out_objective(net, validation)
+        validator = Validator(held_out, metric, maximize, patience, split_seed)
     elif patience is not None or metric is not None or maximize:
         raise ValueError("patience, metric and maximize need validation: a fraction, or (X, Y)")
     objective = _objective(net, X, Y, l2, sample_weight, label_smoothing)
 
-    driver = Driver(net, limits, seed, validator, callback, started)
-    result = driver.run(
-        lambda: method.run(objective, driver, **options), solver if verbose else None
+    driver = Driver(
+        net, method(objective, budget, seed, **options), tol, validator, callback, started
     )
-    if "resume" not in method.options:
-        net.optimizer_state = None  # it belongs to weights that are gone
-    return result
+    return driver.run(solver if verbose else None)
 
 
-def _refuse_options(solver: str, options: dict[str, Any]) -> None:
-    name = min(options.keys() - SOLVERS[solver].options)
-    takers = [other for other in SOLVERS if name in SOLVERS[other].options]
-    raise ValueError(
-        f"the {solver} solver has no option {name!r}"
-        + (f", which is for {', '.join(takers)}" if takers else "")
-        + f". Its own options are {', '.join(sorted(SOLVERS[solver].options))}."
-    )
+def _budget(
+    max_iter: int | None,
+    max_evals: int | None,
+    max_seconds: float | None,
+    started: float,
+    watched: bool,
+) -> Budget:
+    budget = Budget(math.inf, math.inf, math.inf, watched)
+    if max_iter is not None:
+        budget.max_iter = check_count("max_iter", max_iter)
+    if max_evals is not None:
+        budget.max_evals = check_count("max_evals", max_evals)
+    if max_seconds is not None:
+        budget.deadline = started + check_number("max_seconds", max_seconds, "(0, inf]")
+    return budget
+
+
+def _refuse_options(solver: str, options: dict[str, Any]) -> NoReturn:
+    own = SOLVERS[solver].options()
+    name = min(options.keys() - own)
+    refusal = f"the {solver} solver has no option {name!r}"
+    if name in NAMES_ELSEWHERE:
+        raise ValueError(f"{refusal}: use {NAMES_ELSEWHERE[name]}")
+    if takers := [other for other in SOLVERS if name in SOLVERS[other].options()]:
+        refusal += f", which is for {', '.join(takers)}"
+    raise ValueError(f"{refusal}. Its own options are {', '.join(sorted(own))}.")
 
 
 def _objective(net: Network, X: TableLike, *rest: Any) -> BaseObjective:

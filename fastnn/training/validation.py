@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,18 +10,30 @@ import numpy as np
 from fastnn.model.dataset import as_dataset
 from fastnn.model.network import Network
 from fastnn.model.passes import require_finite
-from fastnn.objectives.memory import BaseObjective
+from fastnn.objectives.base import BaseObjective
+from fastnn.objectives.rows import take
 from fastnn.support.arrays import Array, TableLike
 from fastnn.support.inputs import is_lazy
 from fastnn.support.options import check_count, check_flag, check_number
+from fastnn.training.checkpoint import Checkpoint
 from fastnn.training.plateau import Plateau
 
 Metric: TypeAlias = Callable[[Array, Array], float]
-Split: TypeAlias = tuple[TableLike, TableLike, TableLike]
+Split: TypeAlias = tuple[TableLike, TableLike, TableLike]  # X, Y and sample_weight
 
 
-def hold_out(network: Network, whole: Split, fraction: float, seed: Any) -> tuple[Split, Split]:
-    """Split (X, Y, sample_weight) at random into training and validation rows."""
+def seed_of_split(network: Network, seed: Any, resume: object) -> int:
+    """A network that goes on training holds out the rows that it held out before."""
+    earlier = network.optimizer_state.split_seed if network.optimizer_state else None
+    if earlier is not None and (resume or seed is None):
+        return earlier
+    if isinstance(seed, Integral) and 0 <= int(seed) < 2**63:
+        return int(seed)
+    return int(np.random.default_rng(seed).integers(2**63))
+
+
+def hold_out(network: Network, whole: Split, fraction: float, seed: int) -> tuple[Split, Split]:
+    """Split the rows at random, into those for training and those for validation."""
     fraction = check_number("validation", fraction, "(0, 1)")
     if is_lazy(whole[0]) or isinstance(whole[0], np.memmap):
         raise ValueError(
@@ -33,17 +46,19 @@ def hold_out(network: Network, whole: Split, fraction: float, seed: Any) -> tupl
     n_held = math.ceil(fraction * n_rows)
     if n_held >= n_rows:
         raise ValueError(f"validation={fraction} leaves none of the {n_rows} rows to train on")
-    held = np.random.default_rng(seed).permutation(n_rows) < n_held
-
-    def part(rows: Array) -> Split:
-        return data.X[rows], data.Y[rows], None if data.weights is None else data.weights[rows]
-
-    return part(~held), part(held)
+    is_held = np.random.default_rng(seed).permutation(n_rows) < n_held
+    kept, held = take(data, ~is_held), take(data, is_held)
+    return (kept.X, kept.Y, kept.weights), (held.X, held.Y, held.weights)
 
 
 class Validator:
     def __init__(
-        self, objective: BaseObjective, metric: Metric | None, maximize: bool, patience: int | None
+        self,
+        objective: BaseObjective,
+        metric: Metric | None,
+        maximize: bool,
+        patience: int | None,
+        split_seed: int | None,
     ) -> None:
         if metric is not None and not callable(metric):
             raise ValueError(f"metric must be a function of (Y, outputs), got {metric!r}")
@@ -52,8 +67,10 @@ class Validator:
         self._objective, self._metric, self._sign = objective, metric, -1 if maximize else 1
         self._patience = None if patience is None else check_count("patience", patience)
         self._plateau = Plateau()
+        self.split_seed = split_seed  # None if the user gave the rows
         self.losses: list[float] = []
         self.metrics: list[float] = []
+        self.best: Checkpoint | None = None  # kept only with a patience
         self.best_iter: int | None = None
 
     def observe(self, network: Network) -> bool:
@@ -66,10 +83,6 @@ class Validator:
             self.metrics.append(score)
         if self._patience is None:
             return False
-        if self._plateau.observe(self._sign * score, params=network.params):
-            self.best_iter = len(self.losses)
+        if self._plateau.observe(self._sign * score):
+            self.best, self.best_iter = Checkpoint.of(network), len(self.losses)
         return len(self.losses) - (self.best_iter or 0) >= self._patience
-
-    def restore_best(self, network: Network) -> None:
-        if self._plateau.best_params is not None:
-            network.params[:] = self._plateau.best_params

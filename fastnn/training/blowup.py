@@ -1,0 +1,22 @@
+"""Finds the divergence that a run ended too soon to turn into infinity."""
+
+import numpy as np
+
+from fastnn.objectives.base import BaseObjective
+from fastnn.support.arrays import Array
+
+SUSPECT_GROWTH = 10  # of the largest parameter. Below it, no evaluation is spent on the question
+RUINOUS_GROWTH = 1e8  # of the loss
+
+
+def has_blown_up(objective: BaseObjective, start: Array) -> bool:
+    """Whether the network's weights are vastly worse than the parameters that it started from."""
+    network = objective.network
+    if _largest(network.params) <= SUSPECT_GROWTH * _largest(start):
+        return False
+    first_loss, last_loss = objective.value(objective.at(start)), objective.value(network)
+    return not last_loss <= RUINOUS_GROWTH * max(abs(first_loss), 1)
+
+
+def _largest(params: Array) -> float:
+    return float(np.abs(params).max())
