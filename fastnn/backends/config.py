@@ -27,13 +27,15 @@ def _checked_threads(name: str, n_threads: Any) -> int:
 
 @functools.cache
 def usable_cores() -> int:
-    """The cores that affinity, a container's quota and OMP_NUM_THREADS leave to this process."""
+    """The physical cores that affinity, a container's quota and OMP_NUM_THREADS leave to us."""
     import joblib
 
     # joblib gives each of its workers a share of the cores through this variable.
     share = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     limit = int(share) if share.isdecimal() else 0
-    return min(int(joblib.cpu_count()), limit or MAX_THREADS, MAX_THREADS)
+    # Two threads of one core share its multipliers, so the second would only add waiting.
+    cores = int(joblib.cpu_count(only_physical_cores=True))
+    return min(cores, limit or MAX_THREADS, MAX_THREADS)
 
 
 def _default_backend() -> str:

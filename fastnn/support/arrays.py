@@ -1,11 +1,12 @@
 """Array types, and the few array helpers that every layer shares."""
 
-import os
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+from fastnn.support.memory import memory_limit
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
@@ -42,8 +43,11 @@ def all_finite(array: Array) -> bool:
 
 def require_memory(n_bytes: int, purpose: str) -> None:
     """Refuse what cannot fit. The system would promise it, and kill the process later."""
-    if os.name == "posix" and n_bytes > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
-        raise MemoryError(f"{purpose} needs {n_bytes >> 30:,} GiB, more than this machine has")
+    if n_bytes > memory_limit():
+        raise MemoryError(
+            f"{purpose} needs {n_bytes / 2**30:,.1f} GiB, more than this machine or container "
+            f"has ({memory_limit() / 2**30:,.1f} GiB)"
+        )
 
 
 def aligned_zeros(length: int, dtype: DType) -> Array:
