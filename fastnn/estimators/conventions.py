@@ -1,15 +1,13 @@
 """scikit-learn's conventions that all of our estimators follow."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 from sklearn.utils.class_weight import compute_class_weight
 
 from fastnn.backends.config import config_context, usable_cores
-from fastnn.solvers.protocol import DivergenceError
-from fastnn.support.arrays import Array
+from fastnn.support.arrays import Array, TableLike
 from fastnn.support.options import check_count
 
 UNCHANGED = nullcontext()
@@ -24,18 +22,41 @@ def using_jobs(n_jobs: int | None) -> AbstractContextManager[None]:
     return config_context(n_threads=check_count("n_jobs, unless negative,", n_jobs))
 
 
-@contextmanager
-def kept_if_refused(estimator: object) -> Iterator[None]:
-    """Validation resets attributes as it goes. Refused input must leave the old model whole."""
-    before = vars(estimator).copy()
+def without_gaps(name: str, targets: TableLike) -> TableLike:
+    """Refuse missing targets that scikit-learn's validation would let through.
+
+    Lists and vectors come back as arrays. A frame of mixed or nullable types stays a frame.
+    """
+    if type(targets) is np.ndarray and targets.dtype.kind in "iufU":
+        return targets
+    if targets is None or hasattr(targets, "toarray"):
+        return targets
+    array = targets.to_numpy() if hasattr(targets, "to_numpy") else np.asarray(targets)
+    has_gaps = np.ma.isMaskedArray(targets) and np.ma.is_masked(targets)
+    if array.dtype.kind in "OUT":  # beside text, numpy would read NaN as the word "nan"
+        has_gaps = has_gaps or any(map(_is_gap, np.asarray(targets, object).flat))
+    if array.dtype.kind in "mM":
+        has_gaps = has_gaps or np.isnat(array).any()
+    if has_gaps:
+        raise ValueError(f"Input {name} contains NaN or other missing values: drop those rows")
+    if array.dtype == bool:
+        return array.view(np.uint8) != 0  # sorting would tell one true byte from another
+    is_mixed_frame = array.dtype == object and hasattr(targets, "columns")
+    return targets if is_mixed_frame else array
+
+
+def _is_gap(value: object) -> bool:
+    if type(value) is str:
+        return False
     try:
-        yield
-    except DivergenceError:
-        raise
-    except (ValueError, TypeError, MemoryError):
-        vars(estimator).clear()
-        vars(estimator).update(before)
-        raise
+        return value is None or bool(value != value)
+    except TypeError:  # pandas.NA is neither equal nor unequal to itself
+        return True
+
+
+def relative_weights(weights: Array | None) -> Array | None:
+    """Scaled so that the largest is 1, and their sums neither overflow nor vanish."""
+    return None if weights is None else weights / (weights.max() or 1)
 
 
 def class_indices(classes: Array, y: Array) -> Array:
@@ -58,7 +79,7 @@ def with_class_weights(
     if class_weight is None:
         return weights
     of_classes = compute_class_weight(
-        class_weight, classes=classes, y=classes[indices], sample_weight=weights
+        class_weight, classes=classes, y=classes[indices], sample_weight=relative_weights(weights)
     )
     if not (np.isfinite(of_classes[indices]).all() and (of_classes >= 0).all()):
         raise ValueError(f"class_weight must be finite and not negative, got {of_classes}")

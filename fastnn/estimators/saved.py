@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 from sklearn.base import BaseEstimator
 
 from fastnn.model.saved_keys import EstimatorKeys
-from fastnn.model.state import Saved
+from fastnn.model.state import Saved, set_attributes
 from fastnn.support.declarations import check_declared
 
 
@@ -41,7 +41,7 @@ class SavedEstimator(Saved, BaseEstimator):
         return {"parameters": parameters, "fitted": self._fitted_state()}
 
     def _restore(self, state: EstimatorKeys) -> None:
-        vars(self).update(_defaults(type(self)) | state["parameters"])
+        set_attributes(self, _defaults(type(self)) | state["parameters"])
         if state["fitted"] is not None:
             self._restore_fitted(state["fitted"])
 

@@ -18,6 +18,16 @@ def network_of(model: Any) -> Network:
     return network
 
 
+def require_plain(network: Network, destination: str) -> None:
+    """Refuse an export that holds dense layers only, and so would give another function."""
+    architecture = network.architecture
+    if architecture.residual or architecture.layer_norm:
+        lacking = "residual connections" if architecture.residual else "layer normalisation"
+        raise ValueError(
+            f"{destination} cannot hold {lacking}: use fastnn.save, fastnn.to_onnx or fastnn.to_c"
+        )
+
+
 def to_onnx(model: Any, path: PathLike) -> None:
     """Write an ONNX graph from "X" to "outputs", or for a classifier to "probabilities", "label".
 

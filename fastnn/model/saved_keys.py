@@ -8,8 +8,11 @@ that version in tests/models. Saving and loading hold every state to these decla
 from typing import Any, NotRequired, TypedDict
 
 import numpy as np
+from numpy.random import RandomState
 
 VERSION = 2
+# The public classes that a file can hold.
+MODEL_TYPES = ("Network", "MLPClassifier", "MLPRegressor", "TabularClassifier", "TabularRegressor")
 
 
 # Networks
@@ -54,6 +57,7 @@ class MLPKeys(TypedDict):
     intercepts: list[np.ndarray]  # each (n_out,)
     gains: NotRequired[list[np.ndarray]]  # each (n_units,), with layer normalisation
     shifts: NotRequired[list[np.ndarray]]  # likewise
+    residual: NotRequired[bool]
     classes: NotRequired[np.ndarray]  # (n_classes,)
     n_features: NotRequired[int]
     feature_names: NotRequired[np.ndarray]  # (n_features,)
@@ -70,7 +74,8 @@ class MLPKeys(TypedDict):
     optimizer: NotRequired[OptimizerKeys | None]
     n_stalled_epochs: NotRequired[int]
     rate_factor: NotRequired[float]
-    weight_seen: NotRequired[tuple[float, int]]  # the sum of the weights, and the number of rows
+    weight_seen: NotRequired[tuple[float, int]]  # the rows' mean weight, and their number
+    split_random_state: NotRequired[RandomState]  # that drew the validation rows
     sparse_labels: NotRequired[bool]
 
 

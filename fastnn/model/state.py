@@ -1,8 +1,8 @@
 """The versioned state that model files, pickles and copies of a model all carry.
 
-A state is plain data: None, booleans, numbers, text, numpy arrays, lists, tuples and dicts. It
-holds no object of ours, so no class or module can be renamed from under it. saved_keys.py declares
-its keys.
+A state is plain data: None, booleans, numbers, text, lists, tuples, dicts, and numpy's arrays and
+random states. It holds no object of ours, so no class or module can be renamed from under it.
+saved_keys.py declares its keys.
 """
 
 from collections.abc import Collection

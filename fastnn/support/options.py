@@ -18,7 +18,10 @@ def check_count(name: str, value: Any, minimum: int = 1) -> int:
 
 def check_number(name: str, value: Any, interval: str = "[0, inf)") -> float:
     """`interval` is "(" or "[", "0, ", an upper bound, then ")" or "]"."""
-    number = float(value) if isinstance(value, (float, Real)) else math.nan
+    try:
+        number = float(value) if isinstance(value, (float, Real)) else math.nan
+    except OverflowError:  # an integer past the largest float
+        number = math.nan
     high = float(interval[4:-1])
     on_a_closed_end = (number, interval[0]) == (0, "[") or (number, interval[-1]) == (high, "]")
     if not (0 < number < high or on_a_closed_end):

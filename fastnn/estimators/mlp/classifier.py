@@ -9,14 +9,20 @@ import scipy.sparse
 from sklearn.base import ClassifierMixin
 from sklearn.preprocessing import LabelBinarizer
 from sklearn.utils import Tags
-from sklearn.utils.class_weight import compute_sample_weight
+from sklearn.utils.class_weight import compute_class_weight, compute_sample_weight
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import unique_labels
 
-from fastnn.estimators.conventions import class_indices, with_class_weights
-from fastnn.estimators.mlp.base import BaseMLP, learns_incrementally
+from fastnn.estimators.conventions import (
+    class_indices,
+    relative_weights,
+    with_class_weights,
+    without_gaps,
+)
+from fastnn.estimators.mlp.base import BaseMLP, Part, learns_incrementally
 from fastnn.model.network import Network
 from fastnn.support.arrays import Array, TableLike
+from fastnn.support.options import check_number
 
 _logits = partial(Network.predict, logits=True)
 
@@ -29,10 +35,13 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     max_seconds: a limit on the time of a fit.
     n_jobs: the number of threads; by default, as `fastnn.get_config()` says.
     class_weight: "balanced", or a dictionary from class to weight.
+    residual: whether a hidden layer as wide as the one before it adds that one's outputs.
+    layer_norm: whether each hidden layer is normalised before its activation.
 
     `activation` may be any of `Network`'s, or a list of them, and `solver` may be "tnc".
     """
 
+    __module__ = "fastnn"
     loss = "log_loss"
     classes_: Array
     _sparse_labels = False
@@ -68,6 +77,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         max_seconds: float | None = None,
         n_jobs: int | None = None,
         class_weight: str | dict[Any, float] | None = None,
+        residual: bool = False,
+        layer_norm: bool = False,
     ) -> None:
         self._keep_parameters(locals())
 
@@ -78,7 +89,12 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         """Train for one epoch on these rows. The first call must name all the classes."""
         if classes is None and "classes_" not in vars(self):
             raise ValueError("classes must be passed on the first call to partial_fit.")
-        return self._fit((X, y, sample_weight), None, classes, incremental=True)
+        if self.class_weight == "balanced":
+            raise ValueError(
+                "class_weight='balanced' needs all the rows, which partial_fit does not see: pass "
+                "a dictionary, such as compute_class_weight gives"
+            )
+        return self._partial_fit(X, y, sample_weight, classes)
 
     def decision_function(self, X: TableLike) -> Array:
         """The logits: one for each class or label, or with two classes, the second's."""
@@ -115,7 +131,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         return {"loss": "cross_entropy" if softmax else "binary_cross_entropy"}
 
     def _start_outputs(self, y: Array, classes: TableLike) -> None:
-        binarizer = LabelBinarizer().fit(y if classes is None or y.ndim == 2 else classes)
+        labels = y if classes is None or y.ndim == 2 else without_gaps("classes", classes)
+        binarizer = LabelBinarizer().fit(labels)
         self.classes_, self._sparse_labels = binarizer.classes_, binarizer.sparse_input_
         self.n_outputs_ = 1 if binarizer.y_type_ == "binary" else len(self.classes_)
         self.out_activation_ = "softmax" if binarizer.y_type_ == "multiclass" else "logistic"
@@ -135,24 +152,54 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
                 f"call to fit. Previously got {self.classes_}, `y` has {found}"
             )
 
-    def _targets(
-        self, y: Array, weights: Array | None, incremental: bool
-    ) -> tuple[Array, Array | None]:
-        if incremental and self.class_weight == "balanced":
-            raise ValueError(
-                "class_weight='balanced' needs all the rows, which partial_fit does not see: pass "
-                "a dictionary, such as compute_class_weight gives"
-            )
+    def _targets(self, y: Array) -> Array:
         if y.shape[1:] != ((self.n_outputs_,) if self._multilabel else ()):
             raise ValueError(f"y has shape {y.shape}, unlike the labels that the model was given")
+        return y != 0 if self._multilabel else class_indices(self.classes_, y)
+
+    def _weighted(self, part: Part, training: Part) -> Part:
+        class_weight = self.class_weight
+        if class_weight is None:
+            return part
+        self._check_class_weight()
+        if class_weight == "balanced":
+            if self._multilabel:
+                class_weight = [_balanced(np.arange(2), label, training) for label in training.Y.T]
+            else:
+                class_weight = _balanced(self.classes_, training.Y, training)
         if not self._multilabel:
-            indices = class_indices(self.classes_, y)
-            return indices, with_class_weights(self.class_weight, self.classes_, indices, weights)
-        if self.class_weight is not None:
-            weights = compute_sample_weight(self.class_weight, y) * (
-                1 if weights is None else weights
+            weights = with_class_weights(class_weight, self.classes_, part.Y, part.weights)
+        else:
+            weights = compute_sample_weight(class_weight, part.Y.astype(int))
+            weights = weights if part.weights is None else weights * part.weights
+        return part._replace(weights=weights)
+
+    def _check_class_weight(self) -> None:
+        given: Any = self.class_weight
+        if given is None or given == "balanced":
+            return
+        tables = given if self._multilabel else [given]
+        n_tables = self.n_outputs_ if self._multilabel else 1
+        is_list = isinstance(tables, (list, tuple)) and len(tables) == n_tables
+        if not is_list or not all(isinstance(table, dict) for table in tables):
+            raise ValueError(
+                "class_weight must be 'balanced' or a dictionary from class to weight; with "
+                f"several labels a row, a list with a dictionary for each. Got {given!r}"
             )
-        return y != 0, weights
+        for table in tables:
+            for weight in table.values():
+                check_number("each class_weight", weight)
+
+    def _check_usable(self) -> None:
+        super()._check_usable()
+        self._check_class_weight()
+        classes, n_outputs = self.classes_, self.n_outputs_
+        if self.out_activation_ not in ("softmax", "logistic"):
+            raise ValueError("out_activation_ must be 'softmax' or 'logistic'")
+        allowed_shapes = [(n_outputs,)] if n_outputs > 1 else [(1,), (2,)]
+        if classes.shape not in allowed_shapes or not np.array_equal(np.unique(classes), classes):
+            raise ValueError(f"classes_ must be sorted, distinct and suit {n_outputs} output(s)")
+        unique_labels(without_gaps("classes_", classes))  # refuses what cannot be a label
 
     def _strata(self, targets: Array) -> Array | None:
         return targets[:, None] == 1 if self.n_outputs_ == 1 else None
@@ -165,3 +212,19 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
+
+
+def _balanced(classes: Array, indices: Array, training: Part) -> dict[Any, float]:
+    """For each class, the weight that makes all count alike. One that has no rows gets 1."""
+    weights = relative_weights(training.weights)
+    counted = slice(None) if weights is None else weights > 0
+    indices = indices[counted].astype(int)
+    present = np.unique(indices)
+    factors = np.ones(len(classes))
+    factors[present] = compute_class_weight(
+        "balanced",
+        classes=present,
+        y=indices,
+        sample_weight=None if weights is None else weights[counted],
+    )
+    return dict(zip(classes, factors, strict=True))

@@ -1,96 +1,115 @@
 """The fitted side of an MLP estimator: `coefs_` and `intercepts_` as a network, and prediction."""
 
-import copy
 from collections.abc import Callable
 from operator import is_
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
-from fastnn.backends.state import OptimizerState
 from fastnn.estimators.conventions import using_jobs
-from fastnn.estimators.mlp.parameters import activation_names
+from fastnn.estimators.mlp import state
+from fastnn.estimators.mlp.inputs import if_clean, validated_rows
+from fastnn.estimators.mlp.parameters import activation_names, check_parameters
+from fastnn.estimators.saved import SavedEstimator
 from fastnn.model.network import Network
-from fastnn.support.arrays import Array, Rows, TableLike, is_clean
+from fastnn.model.saved_keys import MLPKeys
+from fastnn.support.arrays import Array, Rows, TableLike
 
 T = TypeVar("T")
+
+# For each attribute that lists tensors, their name in the network.
+DENSE_TENSORS = {"coefs_": "weights", "intercepts_": "biases"}
+NORM_TENSORS = {"gains_": "gains", "shifts_": "shifts"}
 
 
 class _Held(NamedTuple):
     network: Network
+    settings: tuple[Any, ...]  # that it was built with
+    lists: dict[str, list[Array]]  # by attribute, as handed out
+    views: list[Array]  # that all those lists held then
+
+
+class FittedMLP(SavedEstimator):
+    """Keeps a network in step with the attributes.
+
+    `coefs_` and `intercepts_` are views of the network, and they are the truth. Users replace them,
+    and copies part them from it. So the network is rebuilt whenever they are no longer its views,
+    or a parameter that it was built with has changed.
+    """
+
+    _FITTED_KEYS = MLPKeys
+    _FITTED_ATTRIBUTES = frozenset({*state.ATTRIBUTES.values(), "_held"})
+
     activation: Any
-    lists: tuple[list[Array], list[Array]]  # as handed out
-    views: list[Array]  # that they held then
-
-
-class FittedMLP(BaseEstimator):
-    """`coefs_` and `intercepts_` are views of the network, and the truth: users replace them, and
-    copies part them from it, so the network is rebuilt whenever they are no longer its views."""
-
-    activation: Any
+    residual: bool
     n_jobs: int | None
     n_features_in_: int
-    coefs_: list[Array]
-    intercepts_: list[Array]
+    coefs_: list[Array]  # each (n_in, n_out)
+    intercepts_: list[Array]  # each (n_out,)
+    gains_: list[Array]  # each (n_units,); only with layer_norm
+    shifts_: list[Array]  # likewise
     _held: _Held | None = None
-    _optimizer_state: OptimizerState | None = None
 
     def _loss_options(self) -> dict[str, Any]:
+        """`Network`'s arguments for the loss."""
         raise NotImplementedError
+
+    def _settings(self) -> tuple[Any, ...]:
+        """A snapshot of all but the weights that the network depends on. It is taken every call."""
+        return (unchanging(self.activation), vars(self).get("out_activation_"))
 
     @property
     def network_(self) -> Network:
         """The fitted `Network`. It shares its weights with `coefs_` and `intercepts_`."""
         held = self._held
-        if held is not None and held.activation is self.activation:
+        if held is not None and held.settings == self._settings():
             arrays = [*self.coefs_, *self.intercepts_]
+            if len(held.lists) > len(DENSE_TENSORS):
+                arrays += [*self.gains_, *self.shifts_]
             if len(arrays) == len(held.views) and all(map(is_, arrays, held.views)):
                 return held.network
         return self._rebuild()
 
     def _rebuild(self) -> Network:
         check_is_fitted(self, "coefs_")
-        activation = activation_names(self.activation)
-        return self._adopt(
-            Network.from_layers(self.coefs_, self.intercepts_, activation, **self._loss_options())
+        attributes = vars(self)
+        normalizes = not attributes.keys().isdisjoint(NORM_TENSORS)
+        network = Network.from_layers(
+            self.coefs_,
+            self.intercepts_,
+            activation_names(self.activation),
+            **structure(attributes.get("_residual", self.residual), normalizes),
+            **self._loss_options(),
         )
-
-    def _adopt(self, network: Network) -> Network:
-        weights, biases, held = list(network.weights), list(network.biases), self._held
-        if held and held.lists[0] is self.coefs_ and held.lists[1] is self.intercepts_:
-            self.coefs_[:], self.intercepts_[:] = weights, biases  # the user may hold these lists
-        else:
-            self.coefs_, self.intercepts_ = weights, biases
-        self._held = _Held(
-            network, self.activation, (self.coefs_, self.intercepts_), weights + biases
-        )
+        if normalizes:
+            for attribute, name in NORM_TENSORS.items():
+                setattr(network, name, getattr(self, attribute))
+        self._adopt(network)
         return network
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_held"}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if self._optimizer_state is not None:  # it may be shared, or on a read-only memory map
-            self._optimizer_state = copy.deepcopy(self._optimizer_state)
+    def _adopt(self, network: Network) -> None:
+        """Make the attributes views of this network."""
+        architecture, attributes = network.architecture, vars(self)
+        tensors = DENSE_TENSORS | NORM_TENSORS if architecture.layer_norm else DENSE_TENSORS
+        handed_out = {} if self._held is None else self._held.lists
+        lists = {}
+        for attribute, name in tensors.items():
+            views = architecture.views(name, network.params)
+            if attribute in handed_out and handed_out[attribute] is attributes[attribute]:
+                attributes[attribute][:] = views  # the user may hold this list
+            else:
+                setattr(self, attribute, views)
+            lists[attribute] = attributes[attribute]
+        self._residual = architecture.residual
+        all_views = [view for views in lists.values() for view in views]
+        self._held = _Held(network, self._settings(), lists, all_views)
 
     def _if_clean(self, X: TableLike) -> Array | None:
-        """X as an array, if scikit-learn's slow validation would object at most to its values."""
-        names = self.__dict__.get("feature_names_in_")
-        if type(X) is not np.ndarray or names is not None:
-            if names is None:
-                expected = type(X) is list
-            else:
-                expected = hasattr(X, "columns") and list(X.columns) == names.tolist()
-            if not expected:
-                return None
-            X = X.to_numpy() if hasattr(X, "to_numpy") else np.asarray(X)
-        return X if is_clean(X, self.__dict__.get("n_features_in_", -1)) else None
-
-    def _validated(self, X: TableLike) -> Rows:
-        return validate_data(self, X, accept_sparse="csr", reset=False)
+        attributes = vars(self)
+        return if_clean(
+            X, attributes.get("n_features_in_", -1), attributes.get("feature_names_in_")
+        )
 
     def _apply(self, function: Callable[[Network, Rows], T], X: TableLike) -> T:
         network, rows = self.network_, self._if_clean(X)
@@ -100,7 +119,7 @@ class FittedMLP(BaseEstimator):
                     return function(network, rows)
                 except ValueError:
                     pass  # to be raised again below, in the words that users match on
-            return function(network, self._validated(X))
+            return function(network, validated_rows(self, X))
 
     def hidden_features(self, X: TableLike, layer: int = -1) -> Array:
         """The activations of one hidden layer, by default the last: (n_samples, n_units)."""
@@ -112,3 +131,26 @@ class FittedMLP(BaseEstimator):
     def input_gradients(self, X: TableLike) -> Array:
         """The outputs' derivatives by the features: (n_samples, n_outputs_, n_features)."""
         return self._apply(Network.jacobian, X)
+
+    def _fitted_state(self) -> Any:
+        return state.state_of(self)
+
+    def _restore_fitted(self, fitted: Any) -> None:
+        state.restore(self, fitted)
+
+    @classmethod
+    def _upgraded_fitted(cls, fitted: dict[str, Any], version: int) -> Any:
+        return state.upgraded(fitted, version)
+
+    def _check_usable(self) -> None:
+        check_parameters(self)
+        state.check(self, self.network_)
+
+
+def unchanging(value: Any) -> Any:
+    """A parameter's value now, in a form that `==` compares. A list may be changed in place."""
+    return tuple(np.ravel(value)) if isinstance(value, (list, np.ndarray)) else value
+
+
+def structure(residual: bool, layer_norm: bool) -> dict[str, Any]:
+    return {k: v for k, v in {"residual": residual, "layer_norm": layer_norm}.items() if v}

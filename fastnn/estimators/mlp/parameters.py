@@ -2,11 +2,35 @@
 
 import math
 from collections.abc import Iterable
+from numbers import Integral
 from typing import Any
 
-from fastnn.support.options import check_choice, check_count, check_flag, check_number
+import numpy as np
 
-STOCHASTIC_SOLVERS = ("sgd", "adam")
+from fastnn.estimators.conventions import using_jobs
+from fastnn.support.options import (
+    check_choice,
+    check_count,
+    check_flag,
+    check_number,
+    one_for_each,
+)
+
+STOCHASTIC_SOLVERS = ("sgd", "adam")  # scikit-learn's, which partial_fit can use
+FULL_BATCH_SOLVERS = ("lbfgs", "tnc", "lm")
+FLAGS = ("shuffle", "warm_start", "early_stopping", "nesterovs_momentum", "residual", "layer_norm")
+INTERVALS = {
+    "alpha": "[0, inf)",
+    "learning_rate_init": "(0, inf)",
+    "power_t": "[0, inf)",
+    "tol": "[0, inf)",
+    "momentum": "[0, 1]",
+    "validation_fraction": "[0, 1)",
+    "beta_1": "[0, 1)",
+    "beta_2": "[0, 1)",
+    "epsilon": "(0, inf)",
+}
+AUTO_BATCH_SIZE = 200
 # scikit-learn's L-BFGS also stops on this relative gain, SciPy's default.
 FULL_BATCH_TOL = 2.2e-9
 
@@ -27,42 +51,71 @@ def activation_names(activation: Any) -> Any:
     return "sigmoid" if activation == "logistic" else activation
 
 
-def solver_options(mlp: Any) -> dict[str, Any]:
-    """Check the parameters under their own names, and translate those that the solver uses."""
-    solver = check_choice("solver", mlp.solver, (*STOCHASTIC_SOLVERS, "lbfgs", "tnc", "lm"))
+def check_parameters(mlp: Any) -> None:
+    """Under their own names. `Network` checks the activation and the loss."""
+    check_choice("solver", mlp.solver, (*STOCHASTIC_SOLVERS, *FULL_BATCH_SOLVERS))
     check_choice("learning_rate", mlp.learning_rate, ("constant", "invscaling", "adaptive"))
     check_choice("stop_on", mlp.stop_on, ("score", "loss"))
-    check_number("learning_rate_init", mlp.learning_rate_init, "(0, inf)")
-    check_number("power_t", mlp.power_t)
-    check_number("validation_fraction", mlp.validation_fraction, "[0, 1)")
-    for name in ("shuffle", "warm_start", "early_stopping"):
+    for name in FLAGS:
         check_flag(name, getattr(mlp, name))
+    for name, interval in INTERVALS.items():
+        check_number(name, getattr(mlp, name), interval)
+    check_count("max_iter", mlp.max_iter)
+    check_count("max_fun", mlp.max_fun)
     if mlp.n_iter_no_change != math.inf:
         check_count("n_iter_no_change", mlp.n_iter_no_change)
-    batch_size = 200 if mlp.batch_size == "auto" else check_count("batch_size", mlp.batch_size)
-    sgd = {
-        "momentum": check_number("momentum", mlp.momentum, "[0, 1]"),
-        "nesterov": check_flag("nesterovs_momentum", mlp.nesterovs_momentum),
-    }
-    adam = {
-        "beta1": check_number("beta_1", mlp.beta_1, "[0, 1)"),
-        "beta2": check_number("beta_2", mlp.beta_2, "[0, 1)"),
-        "epsilon": check_number("epsilon", mlp.epsilon, "(0, inf)"),
-    }
-    full_batch = {
-        "max_evals": check_count("max_fun", mlp.max_fun),
-        "gradient_tol": check_number("tol", mlp.tol),
+    if mlp.batch_size != "auto":
+        check_count("batch_size", mlp.batch_size)
+    if mlp.max_seconds is not None:
+        check_number("max_seconds", mlp.max_seconds, "(0, inf]")
+    if not isinstance(mlp.verbose, (Integral, np.bool_, type(None))):
+        raise ValueError(f"verbose must be True, False or an integer, got {mlp.verbose!r}")
+    _check_random_state(mlp.random_state)
+    _check_dropout(mlp)
+    with using_jobs(mlp.n_jobs):
+        pass
+
+
+def _check_random_state(value: Any) -> None:
+    """Without seeding a generator, which takes longer than a small `partial_fit`."""
+    is_seed = isinstance(value, Integral) and 0 <= int(value) < 2**32
+    if not (
+        is_seed or value is None or value is np.random or isinstance(value, np.random.RandomState)
+    ):
+        raise ValueError(
+            "random_state must be None, an integer from 0 to 2**32 - 1 or a RandomState, got "
+            f"{value!r}"
+        )
+
+
+def _check_dropout(mlp: Any) -> None:
+    n_hidden = len(hidden_sizes(mlp))
+    rates = one_for_each("dropout", mlp.dropout, n_hidden, "hidden layers")
+    rates = tuple(check_number("dropout", rate, "[0, 1)") for rate in rates)
+    if any(rates) and mlp.solver not in STOCHASTIC_SOLVERS:
+        raise ValueError(f"dropout needs solver='adam' or 'sgd', not {mlp.solver!r}")
+
+
+def batch_size(mlp: Any) -> int:
+    return AUTO_BATCH_SIZE if mlp.batch_size == "auto" else int(mlp.batch_size)
+
+
+def update_options(mlp: Any) -> dict[str, Any]:
+    """How "sgd" or "adam" turns a gradient into a step."""
+    options = {"l2": mlp.alpha, "dropout": mlp.dropout}
+    if mlp.solver == "sgd":
+        return options | {"momentum": mlp.momentum, "nesterov": mlp.nesterovs_momentum}
+    return options | {"beta1": mlp.beta_1, "beta2": mlp.beta_2, "epsilon": mlp.epsilon}
+
+
+def solver_options(mlp: Any) -> dict[str, Any]:
+    """`train`'s arguments, as far as the parameters decide them."""
+    options = {"solver": mlp.solver, "max_iter": mlp.max_iter, "max_seconds": mlp.max_seconds}
+    if mlp.solver in STOCHASTIC_SOLVERS:
+        return options | update_options(mlp) | {"batch_size": batch_size(mlp), "l2_per_batch": True}
+    return options | {
+        "l2": mlp.alpha,
+        "max_evals": mlp.max_fun,
+        "gradient_tol": mlp.tol,
         "tol": FULL_BATCH_TOL,
     }
-    options = {
-        "solver": solver,
-        "l2": check_number("alpha", mlp.alpha),
-        "max_iter": check_count("max_iter", mlp.max_iter),
-        "max_seconds": mlp.max_seconds,
-    }
-    if solver in STOCHASTIC_SOLVERS:
-        options |= {"batch_size": batch_size, "l2_per_batch": True, "dropout": mlp.dropout}
-        return options | (sgd if solver == "sgd" else adam)
-    if any(mlp.dropout) if isinstance(mlp.dropout, Iterable) else mlp.dropout:
-        raise ValueError(f"dropout needs solver='adam' or 'sgd', not {solver!r}")
-    return options | full_batch

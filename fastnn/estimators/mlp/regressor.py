@@ -8,7 +8,8 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
-from fastnn.estimators.mlp.base import BaseMLP, learns_incrementally
+from fastnn.estimators.mlp.base import BaseMLP, Part, learns_incrementally
+from fastnn.estimators.mlp.fitted import unchanging
 from fastnn.model.network import Network
 from fastnn.spec.losses import LOSSES
 from fastnn.support.arrays import Array, TableLike
@@ -24,6 +25,8 @@ class MLPRegressor(RegressorMixin, BaseMLP):
     `loss` may also be "absolute_error", "huber" (with `huber_delta`) or "quantile" (with
     `quantile`), and `solver` may be "tnc" or "lm". See `MLPClassifier` for the rest.
     """
+
+    __module__ = "fastnn"
 
     def __init__(
         self,
@@ -58,17 +61,22 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         n_jobs: int | None = None,
         huber_delta: float = 1.0,
         quantile: float = 0.5,
+        residual: bool = False,
+        layer_norm: bool = False,
     ) -> None:
         self._keep_parameters(locals())
 
     @available_if(learns_incrementally)
     def partial_fit(self, X: TableLike, y: TableLike, sample_weight: TableLike = None) -> Self:
         """Train for one epoch on these rows."""
-        return self._fit((X, y, sample_weight), None, None, incremental=True)
+        return self._partial_fit(X, y, sample_weight, None)
 
     def predict(self, X: TableLike) -> Array:
         outputs = self._apply(Network.predict, X)
         return outputs[:, 0] if outputs.shape[1] == 1 else outputs
+
+    def _settings(self) -> tuple[Any, ...]:
+        return (*super()._settings(), self.loss, self.huber_delta, unchanging(self.quantile))
 
     def _loss_options(self) -> dict[str, Any]:
         loss = check_choice("loss", self.loss, REGRESSION_LOSSES)
@@ -86,13 +94,29 @@ class MLPRegressor(RegressorMixin, BaseMLP):
             raise ValueError(
                 f"a model with {self.out_activation_} outputs cannot go on with {self.loss}"
             )
-        if self.network_.loss != self.loss:
-            self._rebuild()
 
-    def _targets(
-        self, y: Array, weights: Array | None, incremental: bool
-    ) -> tuple[Array, Array | None]:
-        return as_numbers("y", y), weights
+    def _check_usable(self) -> None:
+        super()._check_usable()
+        if getattr(self, "out_activation_", "identity") not in ("identity", "exp"):
+            raise ValueError("out_activation_ must be 'identity' or 'exp'")
+
+    def _targets(self, y: Array) -> Array:
+        return as_numbers("y", y)
+
+    def _has_score(self, held_out: Part) -> bool:
+        """R² is undefined for a target that does not vary."""
+        targets = held_out.Y if held_out.weights is None else held_out.Y[held_out.weights > 0]
+        return bool((targets != targets[:1]).any(axis=0).all())
+
+    def _start_at_constants(self, network: Network, training: Part) -> None:
+        targets = training.Y.reshape(len(training.Y), -1)
+        constant = (targets == targets[0]).all(axis=0)
+        takes_logarithm = self.out_activation_ == "exp"
+        if takes_logarithm:
+            constant &= targets[0] > 0
+        values = targets[0, constant].astype(np.float64)
+        network.weights[-1][:, constant] = 0
+        network.biases[-1][constant] = np.log(values) if takes_logarithm else values
 
     def _score(self, targets: Array, outputs: Array, weights: Array | None) -> float:
         """R², as `score` gives it. scikit-learn's checks would take longer than a small epoch."""
@@ -100,5 +124,5 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         with np.errstate(all="ignore"):
             errors = np.average((targets - outputs) ** 2, 0, weights)
             spreads = np.average((targets - np.average(targets, 0, weights)) ** 2, 0, weights)
-            unexplained = np.where(spreads > 0, errors / spreads, errors > 0)
-        return float(1 - unexplained.mean()) if np.isfinite(errors).all() else -math.inf
+            unexplained = errors / spreads
+        return float(1 - unexplained.mean()) if np.isfinite(unexplained).all() else -math.inf
