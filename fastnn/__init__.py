@@ -9,7 +9,6 @@ from fastnn.backends.config import config_context, get_config
 from fastnn.io.export import to_onnx
 from fastnn.io.matlab import load_mat, save_mat
 from fastnn.io.model_files import ModelFileError, load, save
-from fastnn.io.model_files.values import ESTIMATORS as _ESTIMATORS
 from fastnn.io.pytorch import from_state_dict, to_state_dict
 from fastnn.model.network import Network
 from fastnn.objectives.gradient_check import check_gradient
@@ -52,6 +51,12 @@ __all__ = [
     "to_state_dict",
     "train",
 ]
+_ESTIMATORS = {
+    "MLPClassifier": "fastnn.estimators.mlp.classifier",
+    "MLPRegressor": "fastnn.estimators.mlp.regressor",
+    "TabularClassifier": "fastnn.estimators.tabular.classifier",
+    "TabularRegressor": "fastnn.estimators.tabular.regressor",
+}
 
 
 def __getattr__(name: str) -> Any:

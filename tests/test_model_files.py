@@ -1,11 +1,16 @@
+import copy
 import json
 import os
 import pickle
+import pickletools
 import signal
 import subprocess
 import sys
+import warnings
+from contextlib import suppress
 from pathlib import Path
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -19,6 +24,10 @@ import fastnn
 from fastnn.io.model_files import container
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+MODELS = Path(__file__).parent / "models"
+each_file = pytest.mark.parametrize(
+    "file", sorted(MODELS.glob("*.safetensors")), ids=lambda f: f.stem
+)
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX limits and signals")
 
 
@@ -30,7 +39,7 @@ def path(tmp_path):
 @pytest.fixture
 def saved(path):
     net, X, Y = problem([3, 4, 2], 20, "gelu", "quantile")
-    fastnn.train(net, X, Y, max_iter=2, seed=0)
+    fastnn.train(net, X, Y, "adam", max_iter=2, seed=0)
     fastnn.save(net, path)
     return net
 
@@ -75,14 +84,152 @@ def test_an_estimator_comes_back_whole(classes, path):
         np.testing.assert_equal(getattr(loaded, name), getattr(mlp, name))
 
 
-@pytest.mark.parametrize(
-    "file", sorted((Path(__file__).parent / "models").glob("*.safetensors")), ids=lambda f: f.stem
-)
-def test_files_of_every_version_still_predict_the_same(file):
+def recorded(file):
+    """The inputs, the method and the outputs that were stored beside a model."""
     record = json.loads(file.with_suffix(".json").read_text())
     X = pd.DataFrame(record["X"]) if isinstance(record["X"], dict) else record["X"]
-    outputs = getattr(fastnn.load(file), record["method"])(X)
-    np.testing.assert_allclose(outputs, record["outputs"], rtol=1e-5, atol=1e-6)
+    return X, record["method"], record["outputs"]
+
+
+@each_file
+def test_files_of_every_version_still_predict_the_same(file, path):
+    X, method, expected = recorded(file)
+    model = fastnn.load(file)
+    fastnn.save(model, path)
+    for twin in (model, fastnn.load(path), pickle.loads(pickle.dumps(model))):
+        np.testing.assert_allclose(getattr(twin, method)(X), expected, rtol=1e-5, atol=1e-6)
+
+
+@each_file
+def test_a_pickle_names_no_private_class(file):
+    model = fastnn.load(file)
+    named = {
+        name for op, name, _ in pickletools.genops(pickle.dumps(model, 2)) if op.name == "GLOBAL"
+    }
+    assert {name for name in named if "fastnn" in name} == {f"fastnn {type(model).__name__}"}
+
+
+def test_a_pickle_from_a_newer_release_says_so(saved):
+    with pytest.raises(ValueError, match="newer fastnn"):
+        object.__new__(fastnn.Network).__setstate__(saved.__getstate__() | {"version": 99})
+
+
+class Named(fastnn.Network):
+    __slots__ = ("__dict__", "name")
+
+
+class Scaled(fastnn.MLPRegressor):
+    def __init__(self, scale=2, max_iter=3):
+        super().__init__(max_iter=max_iter)
+        self.scale = scale
+
+
+@pytest.mark.parametrize(
+    "duplicate", [copy.copy, copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))]
+)
+def test_copies_keep_a_subclass_and_its_attributes(duplicate):
+    net = Named([2, 3, 1])
+    net.name, net.units = "lift", ["m", "s"]
+    for twin in (duplicate(net), net.copy("float64")):
+        assert (type(twin), twin.name, twin.units) == (Named, "lift", ["m", "s"])
+    mlp = Scaled(5, max_iter=2)
+    assert vars(duplicate(mlp)) == vars(mlp)
+    mlp.fit([[0], [1]], [1, 2]).note_ = "kept"
+    twin = duplicate(mlp)
+    assert (twin.scale, twin.note_, twin.predict([[3]])) == (5, "kept", mlp.predict([[3]]))
+
+
+def test_a_network_from_a_read_only_memory_map_trains(saved, path):
+    loaded = joblib.load(joblib.dump(saved, path)[0], "r")
+    for net in (saved, loaded):
+        fastnn.train(net, np.eye(3), np.ones((3, 2)), "adam", max_iter=2, resume=True)
+    np.testing.assert_array_equal(loaded.params, saved.params)
+
+
+@pytest.mark.parametrize("name", ["MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64"])
+def test_a_random_state_on_any_bit_generator(name, path):
+    random = np.random.RandomState(getattr(np.random, name)(0))
+    fastnn.save(fastnn.MLPRegressor(max_iter=1, random_state=random).fit([[0]], [1]), path)
+    np.testing.assert_array_equal(fastnn.load(path).random_state.randn(5), random.randn(5))
+
+
+@pytest.mark.parametrize(
+    "change", [{"alpha": -1}, {"activation": "rleu"}, {"max_iter": 10**400}, {"verbose": print}]
+)
+def test_what_would_not_load_is_not_saved(change, path):
+    mlp = fastnn.MLPRegressor(max_iter=1).fit([[0]], [1]).set_params(**change)
+    with pytest.raises((ValueError, TypeError), match="cannot save"):
+        fastnn.save(mlp, path)
+    assert not path.exists()
+
+
+def places(node):
+    """Every (container, key) in a JSON document, but only the first items of long lists."""
+    if isinstance(node, (dict, list)):
+        for key in node if isinstance(node, dict) else range(min(len(node), 2)):
+            yield node, key
+            yield from places(node[key])
+
+
+def use(model, X, method):
+    if hasattr(model, "feature_names_in_"):
+        X = X.set_axis(model.feature_names_in_, axis=1)
+    outputs = getattr(model, method)(X)
+    assert np.isfinite(outputs).all()
+    if isinstance(model, fastnn.Network):
+        solver = model.optimizer_state.solver if model.optimizer_state else "adam"
+        fastnn.train(model, X, outputs, solver, max_iter=1, resume=True)
+    elif hasattr(model, "partial_fit") and not model.early_stopping:
+        model.set_params(verbose=False).partial_fit(X, model.predict(X))
+
+
+EDITS = [None, True, -1, 0, 2**70, 10**400, "x", [], [[1]], {"type": "float", "text": "nan"}]
+
+
+@each_file
+def test_an_edited_file_is_refused_at_load_or_works(file, path, monkeypatch):
+    contents, (X, method, _) = container.read(file), recorded(file)
+    monkeypatch.setattr(container, "read", lambda _: copy.deepcopy(contents))  # it is quicker
+    n_refused = n_edits = 0
+    for node, key in list(places(contents.model)):
+        original = node[key]
+        for node[key] in EDITS:
+            n_edits += 1
+            try:
+                model = fastnn.load(path)
+            except fastnn.ModelFileError:
+                n_refused += 1
+                continue
+            # A valid learning rate or penalty may still be far too large.
+            with warnings.catch_warnings(action="ignore"), suppress(fastnn.DivergenceError):
+                try:
+                    use(model, X, method)
+                except Exception as error:
+                    error.add_note(f"after setting {key!r}, once {original!r}, to {node[key]!r}")
+                    raise
+        node[key] = original
+    assert n_refused > n_edits / 2
+
+
+def test_a_deeply_nested_file(saved, path):
+    contents = container.read(path)
+    for _ in range(700):
+        contents.model["fields"]["loss"] = [contents.model["fields"]["loss"]]
+    container.write(path, contents)
+    with pytest.raises(fastnn.ModelFileError):
+        fastnn.load(path)
+
+
+@pytest.mark.parametrize("name", ["params", "optimizer.velocity", "optimizer.variance"])
+@pytest.mark.parametrize(
+    "edit", [lambda a: a[1:], lambda a: a[None], lambda a: a.astype(int), lambda a: a * np.nan]
+)
+def test_an_edited_tensor(saved, path, name, edit):
+    contents = container.read(path)
+    contents.tensors[f"model.{name}"] = edit(contents.tensors[f"model.{name}"])
+    container.write(path, contents)
+    with pytest.raises(fastnn.ModelFileError, match=name.removeprefix("optimizer.")):
+        fastnn.load(path)
 
 
 @settings(max_examples=400)
@@ -122,9 +269,9 @@ def test_foreign_files(path, content, cause):
     "change", [{"sizes": [10**9, 10**9, 2]}, {"loss": "other"}, {"params": {"type": "Popen"}}]
 )
 def test_a_file_with_a_true_checksum_and_absurd_content(saved, path, change):
-    model, tensors = container.read(path)
-    model["fields"] |= change
-    container.write(path, model, tensors)
+    contents = container.read(path)
+    contents.model["fields"] |= change
+    container.write(path, contents)
     with pytest.raises(fastnn.ModelFileError, match="valid model"):
         fastnn.load(path)
 
@@ -166,3 +313,6 @@ def test_saving_keeps_links_and_permissions(saved, path):
     fastnn.save(fastnn.Network([7, 1]), link)
     assert link.is_symlink()
     assert (fastnn.load(path).sizes, path.stat().st_mode & 0o777) == ((7, 1), 0o640)
+    fastnn.save(saved, new := path.with_name("new"))
+    (plain := path.with_name("plain")).touch()
+    assert new.stat().st_mode == plain.stat().st_mode

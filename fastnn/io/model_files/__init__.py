@@ -1,11 +1,14 @@
 """Model files: safetensors with JSON metadata, and no pickle. See docs/model-files.md."""
 
+import importlib
 from typing import Any
 
 from fastnn.io.files import PathLike
-from fastnn.io.model_files import container, values
-from fastnn.io.model_files.container import ModelFileError
-from fastnn.model.network import Network
+from fastnn.io.model_files import container, legacy
+from fastnn.io.model_files.container import Contents, ModelFileError
+from fastnn.io.model_files.values import decode, encode
+from fastnn.model.saved_keys import MODEL_TYPES, VERSION
+from fastnn.model.state import Saved
 from fastnn.support.arrays import Array
 
 __all__ = ["ModelFileError", "load", "save"]
@@ -13,25 +16,53 @@ __all__ = ["ModelFileError", "load", "save"]
 
 def save(model: Any, path: PathLike) -> None:
     """Write a network or a fitted estimator, with its optimiser's state, atomically."""
-    if values.is_one_of(values.ESTIMATORS, model):
+    name = type(model).__name__
+    if name not in MODEL_TYPES or type(model) is not _public_class(name):
+        hint = ". A subclass may hold anything: pickle it" if isinstance(model, Saved) else ""
+        raise TypeError(
+            f"save takes one of {', '.join(MODEL_TYPES)}, then a path; got "
+            f"{type(model).__module__}.{name}{hint}"
+        )
+    if hasattr(model, "fit"):
         from sklearn.utils.validation import check_is_fitted
 
         check_is_fitted(model)
-    elif type(model) is not Network:
-        raise TypeError(
-            f"save takes a Network or one of {', '.join(values.ESTIMATORS)}, then a path; got "
-            f"{type(model).__module__}.{type(model).__name__}"
-        )
     tensors: dict[str, Array] = {}
-    container.write(path, values.encode(model, "model", tensors), tensors)
+    if not isinstance(model, Saved):
+        return container.write(path, Contents(1, legacy.encode(model, "model", tensors), tensors))
+    record = encode(model._state(), "model", tensors)
+    contents = Contents(VERSION, record | {"type": name}, tensors)
+    try:
+        _model_of(contents)  # so that nothing is written which `load` would refuse
+    except Exception as error:
+        raise ValueError(f"cannot save this {name}, as it would not load: {error}") from error
+    container.write(path, contents)
 
 
 def load(path: PathLike) -> Any:
     """Read what `save` wrote, in this release or an earlier one."""
-    document, tensors = container.read(path)
+    contents = container.read(path)
     try:
-        if document["type"] not in ("Network", *values.ESTIMATORS):
-            raise ValueError(f"it holds a {document['type']}")
-        return values.decode(document, tensors)
-    except (ValueError, TypeError, LookupError, AttributeError, MemoryError) as error:
+        return _model_of(contents)
+    except ImportError:
+        raise
+    except Exception as error:  # an edited file can make any step fail, in any way
         raise ModelFileError(f"{path} does not describe a valid model: {error!r}") from error
+
+
+def _public_class(name: str) -> Any:
+    """Like a pickle, a file names a public class. The estimators are only imported on demand."""
+    return getattr(importlib.import_module("fastnn"), name)
+
+
+def _model_of(contents: Contents) -> Any:
+    name = contents.model["type"]
+    if name not in MODEL_TYPES:
+        raise ValueError(f"it holds a {name}")
+    model_class = _public_class(name)
+    if not issubclass(model_class, Saved):
+        return legacy.decode(contents.model, contents.tensors)
+    state = decode(contents.model | {"type": "record"}, dict(contents.tensors))
+    if contents.version < VERSION:
+        state = model_class._upgraded(state, contents.version)
+    return model_class._from_file(state)

@@ -1,66 +1,16 @@
-"""Python values as JSON and tensors. What JSON lacks becomes an object with a "type"."""
+"""A state as JSON and tensors. What JSON lacks becomes an object with a "type"."""
 
-import dataclasses
-import importlib
 import math
 from typing import Any
 
 import numpy as np
 
-from fastnn.backends.state import OptimizerState
-from fastnn.model.network import Network
-from fastnn.spec.architecture import Architecture
-from fastnn.support.arrays import Array
+from fastnn.support.arrays import Array, require_memory
 
-# The only classes that a file can name, and where they live. Their names are part of the format.
-RECORDS = {
-    "OptimizerState": "fastnn.backends.state",
-    "NumberColumn": "fastnn.estimators.tabular.columns",
-    "CategoryColumn": "fastnn.estimators.tabular.columns",
-    "Encoder": "fastnn.estimators.tabular.encoder",
-}
-ESTIMATORS = {
-    "MLPClassifier": "fastnn.estimators.mlp.classifier",
-    "MLPRegressor": "fastnn.estimators.mlp.regressor",
-    "TabularClassifier": "fastnn.estimators.tabular.classifier",
-    "TabularRegressor": "fastnn.estimators.tabular.regressor",
-}
-
-
-def is_one_of(classes: dict[str, str], value: object) -> bool:
-    return classes.get(type(value).__name__) == type(value).__module__
-
-
-def _class_named(classes: dict[str, str], name: str) -> Any:
-    return getattr(importlib.import_module(classes[name]), name)
-
-
-def _fields(value: Any) -> dict[str, Any] | None:
-    if type(value) is Network:
-        architecture = value.architecture
-        names = "sizes", "activations", "loss", "huber_delta", "quantiles"
-        return {name: getattr(architecture, name) for name in names} | {
-            "params": value.params,
-            "optimizer": value.optimizer_state,
-        }
-    if is_one_of(RECORDS, value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if is_one_of(ESTIMATORS, value):
-        fitted = {name: vars(value)[name] for name in value.SAVED_ATTRIBUTES if name in vars(value)}
-        return {**value.get_params(deep=False), **fitted}
-    return None
-
-
-def _encode_array(array: Array, place: str, tensors: dict[str, Array]) -> Any:
-    if array.dtype.kind in "biuf" and array.itemsize <= 8:
-        tensors[place] = np.asarray(array, array.dtype.newbyteorder("<"), order="C")
-        return {"type": "tensor", "name": place}
-    items = array.astype(np.int64) if array.dtype.kind in "mM" else array
-    return {
-        "type": "array",
-        "dtype": array.dtype.str,
-        "items": encode(items.tolist(), place, tensors),
-    }
+BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
+# Version 1 named the class of each record.
+RECORD_TYPES = ("record", "Network", "OptimizerState", "Encoder", "NumberColumn", "CategoryColumn")
+MAX_INTEGER = 2**128  # a bit generator's state is the largest that a model needs
 
 
 def encode(value: Any, place: str, tensors: dict[str, Array]) -> Any:
@@ -73,65 +23,79 @@ def encode(value: Any, place: str, tensors: dict[str, Array]) -> Any:
         return value
     if isinstance(value, np.ndarray):
         return _encode_array(value, place, tensors)
-    if isinstance(value, (list, tuple, range)):
-        items = [encode(item, f"{place}.{i}", tensors) for i, item in enumerate(value)]
-        return items if isinstance(value, list) else {"type": "tuple", "items": items}
+    if isinstance(value, list):
+        return [
+            item if type(item) is str else encode(item, f"{place}.{index}", tensors)
+            for index, item in enumerate(value)
+        ]
+    if isinstance(value, (tuple, range)):
+        return {"type": "tuple", "items": encode(list(value), place, tensors)}
     if isinstance(value, dict):
-        return {"type": "dict", "items": encode([list(kv) for kv in value.items()], place, tensors)}
+        return _encode_dict(value, place, tensors)
     if isinstance(value, np.random.RandomState):
-        return {"type": "RandomState", "items": encode(list(value.get_state()), place, tensors)}
-    if (fields := _fields(value)) is None:
-        raise TypeError(f"cannot save {place}: a model file holds no {type(value).__name__}")
-    return {
-        "type": type(value).__name__,
-        "fields": {name: encode(item, f"{place}.{name}", tensors) for name, item in fields.items()},
-    }
+        state = value.get_state(legacy=False)
+        return {"type": "RandomState", "items": encode(state, place, tensors)}
+    raise TypeError(f"cannot save {place}: a model file holds no {type(value).__name__}")
 
 
-def _network(params: Array, optimizer: OptimizerState | None, **shape: Any) -> Network:
-    architecture = Architecture.checked(
-        shape["sizes"],
-        shape["activations"],
-        shape["loss"],
-        shape["huber_delta"],
-        shape["quantiles"],
-    )
-    if params.shape != (architecture.n_params,):
-        raise ValueError(f"sizes {architecture.sizes} do not suit {params.size} parameters")
-    network = object.__new__(Network)
-    network._allocate(architecture, params.dtype)
-    network.params[:], network.optimizer_state = params, optimizer
-    return network
+def _encode_array(array: Array, place: str, tensors: dict[str, Array]) -> Any:
+    if array.dtype.kind in "biuf" and array.itemsize <= 8:
+        tensors[place] = np.asarray(array, array.dtype.newbyteorder("<"), order="C")
+        return {"type": "tensor", "name": place}
+    items = array.astype(np.int64) if array.dtype.kind in "mM" else array
+    dtype = "T" if array.dtype.kind == "T" else array.dtype.str  # "T" is text of any length
+    return {"type": "array", "dtype": dtype, "items": encode(items.tolist(), place, tensors)}
+
+
+def _encode_dict(value: dict[Any, Any], place: str, tensors: dict[str, Array]) -> Any:
+    # Other keys could give two tensors the same path.
+    if all(type(key) is str and key.isascii() and key.isidentifier() for key in value):
+        fields = {key: encode(item, f"{place}.{key}", tensors) for key, item in value.items()}
+        return {"type": "record", "fields": fields}
+    return {"type": "dict", "items": encode([list(pair) for pair in value.items()], place, tensors)}
 
 
 def decode(node: Any, tensors: dict[str, Array]) -> Any:
+    """Takes each tensor out of `tensors`, so that no two parts of a model share memory."""
     if isinstance(node, list):
-        return [decode(item, tensors) for item in node]
+        return [item if type(item) is str else decode(item, tensors) for item in node]
+    if isinstance(node, int) and abs(node) > MAX_INTEGER:
+        raise ValueError("an integer is larger than 2**128")
     if not isinstance(node, dict):
         return node
-    items = decode(node.get("items"), tensors)
-    fields = {name: decode(item, tensors) for name, item in node.get("fields", {}).items()}
     match node["type"]:
         case "float":
             return float(node["text"])
         case "tensor":
-            return tensors[node["name"]]
+            return tensors.pop(node["name"])
         case "array":
-            return np.array(items, node["dtype"])
+            return _decode_array(decode(node["items"], tensors), np.dtype(node["dtype"]))
         case "tuple":
-            return tuple(items)
+            return tuple(decode(node["items"], tensors))
         case "dict":
-            return dict(items)
+            return dict(decode(node["items"], tensors))
         case "RandomState":
-            random = np.random.RandomState()
-            random.set_state(tuple(items))
-            return random
-        case "Network":
-            return _network(**fields)
-        case name if name in RECORDS:
-            return _class_named(RECORDS, name)(**fields)
-    estimator = _class_named(ESTIMATORS, node["type"])()
-    if unknown := fields.keys() - {*estimator.get_params(), *estimator.SAVED_ATTRIBUTES}:
-        raise ValueError(f"{node['type']} has no {sorted(unknown)}")
-    vars(estimator).update(fields)
-    return estimator
+            return _decode_random_state(decode(node["items"], tensors))
+        case name if name in RECORD_TYPES:
+            return {key: decode(item, tensors) for key, item in node["fields"].items()}
+    raise ValueError(f"no value has the type {node['type']!r}")
+
+
+def _decode_array(items: Any, dtype: np.dtype[Any]) -> Array:
+    if dtype.kind not in "UTOmM":
+        raise ValueError(f"a model file holds no array of {dtype}")
+    require_memory(dtype.itemsize * np.array(items, object).size, "an array of text")
+    return np.array(items, dtype)
+
+
+def _decode_random_state(state: Any) -> np.random.RandomState:
+    name = state[0] if isinstance(state, list) else state["bit_generator"]  # version 1: a list
+    if name not in BIT_GENERATORS:
+        raise ValueError(f"a model file holds no bit generator {name!r}")
+    random = np.random.RandomState(getattr(np.random, name)(0))
+    random.set_state(tuple(state) if isinstance(state, list) else state)
+    # numpy reads at these positions without checking them.
+    restored: Any = random.get_state(legacy=False)
+    if not 0 <= restored["state"].get("pos", 0) <= 624 or restored.get("buffer_pos", 0) < 0:
+        raise ValueError("a random state's position is out of range")
+    return random
