@@ -3,21 +3,16 @@
 import math
 from dataclasses import dataclass
 
-from fastnn.support.arrays import Array
-
 
 @dataclass(slots=True)
 class Plateau:
     best: float = math.inf
     length: int = 0
-    best_params: Array | None = None
 
-    def observe(self, value: float, min_gain: float = 0.0, params: Array | None = None) -> bool:
+    def observe(self, value: float, min_gain: float = 0.0) -> bool:
         """Whether this is the best value yet. A gain under `min_gain` lengthens the plateau."""
         self.length = 0 if value <= self.best - min_gain else self.length + 1
         if not value < self.best:
             return False
         self.best = value
-        if params is not None:
-            self.best_params = params.copy()
         return True
