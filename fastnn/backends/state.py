@@ -5,12 +5,14 @@ from typing import Self
 
 from fastnn.support.arrays import Array, aligned_zeros
 
+N_MOMENTS = {"gd": 0, "sgd": 1, "adam": 2, "auto": 2}  # of each solver that keeps a state
+
 
 @dataclass
 class OptimizerState:
     """All that gradient descent needs, beside the weights, to go on exactly where it stopped."""
 
-    solver: str  # "adam", "sgd", "gd" or "auto"
+    solver: str
     seed: int = 0  # of the shuffles and the dropout masks
     n_steps: int = 0
     n_epochs: int = 0

@@ -12,7 +12,7 @@ from fastnn.backends.interface import Passes
 from fastnn.backends.state import OptimizerState
 from fastnn.model import saved_network
 from fastnn.model.dataset import as_dataset
-from fastnn.model.initialization import initialize
+from fastnn.model.initialization import initialize, is_drawn, mark_as_drawn
 from fastnn.model.lazy import predict_lazily
 from fastnn.model.passes import evaluate, passes_of
 from fastnn.model.saved_keys import NetworkKeys
@@ -45,11 +45,19 @@ class Network(Saved):
 
     `activation` is one name, or one for each hidden layer. The loss sets the output activation.
     `init` is "uniform", "normal" or "zeros"; `init_scale` is the uniform's bound or the normal's
-    deviation, and by default suits each layer's activation. Biases start at zero.
+    deviation, with biases of zero. Without it, weights and biases suit each layer and the depth.
     """
 
     __module__ = "fastnn"
-    __slots__ = ("__weakref__", "_architecture", "_n_in", "_opened", "_params", "optimizer_state")
+    __slots__ = (
+        "__weakref__",
+        "_architecture",
+        "_draw",
+        "_n_in",
+        "_opened",
+        "_params",
+        "optimizer_state",
+    )
     optimizer_state: OptimizerState | None
 
     def __init__(
@@ -66,7 +74,7 @@ class Network(Saved):
         quantile: float | Sequence[float] = 0.5,
     ) -> None:
         self._allocate(Architecture.checked(sizes, activation, loss, huber_delta, quantile), dtype)
-        initialize(self.weights, self.activations, init, init_scale, seed)
+        initialize(self, init, init_scale, seed)
 
     def _allocate(self, architecture: Architecture, dtype: DTypeLike) -> None:
         if np.dtype(dtype) not in LARGEST:
@@ -79,6 +87,7 @@ class Network(Saved):
         self._architecture, self._n_in = architecture, architecture.sizes[0]
         self._params = params
         self._opened: dict[str, Passes] = {}
+        self._draw: tuple[float, int] | None = None  # see `mark_as_drawn`
         self.optimizer_state = None
 
     @classmethod
@@ -184,15 +193,21 @@ class Network(Saved):
         twin = object.__new__(type(self))
         twin._allocate(self._architecture, self.dtype if dtype is None else dtype)
         twin._params[:] = self._params
+        if is_drawn(self):
+            mark_as_drawn(twin)
         set_attributes(twin, other_attributes(self))
         return twin
 
     def _state(self) -> NetworkKeys:
-        return saved_network.state_of(self._architecture, self._params, self.optimizer_state)
+        return saved_network.state_of(
+            self._architecture, self._params, self.optimizer_state, is_drawn(self)
+        )
 
     def _restore(self, state: NetworkKeys) -> None:
         self._hold(saved_network.architecture_of(state), aligned(state["params"]))
         self.optimizer_state = saved_network.optimizer_of(state["optimizer"])
+        if state["drawn"]:
+            mark_as_drawn(self)
 
     def _covered_attributes(self) -> Collection[str]:
         return Network.__slots__

@@ -25,6 +25,7 @@ class OptimizerKeys(TypedDict):
     n_epochs: int
     velocity: np.ndarray | None  # (n_params,)
     variance: np.ndarray | None  # (n_params,)
+    split_seed: int | None  # chose the validation rows
 
 
 class NetworkKeys(TypedDict):
@@ -36,6 +37,7 @@ class NetworkKeys(TypedDict):
     residual: bool
     layer_norm: bool
     params: np.ndarray  # (n_params,), float32 or float64
+    drawn: bool  # params are still the random start
     optimizer: OptimizerKeys | None
 
 

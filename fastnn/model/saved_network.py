@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastnn.backends.state import OptimizerState
+from fastnn.backends.state import N_MOMENTS, OptimizerState
 from fastnn.model.saved_keys import NetworkKeys, OptimizerKeys
 from fastnn.spec.architecture import Architecture
 from fastnn.support.arrays import Array, DType, aligned, all_finite
@@ -14,7 +14,7 @@ MAX_COUNT = 2**62  # of steps or epochs, which the kernels count in 64 bits
 
 
 def state_of(
-    architecture: Architecture, params: Array, optimizer: OptimizerState | None
+    architecture: Architecture, params: Array, optimizer: OptimizerState | None, drawn: bool
 ) -> NetworkKeys:
     return {
         "sizes": architecture.sizes,
@@ -25,6 +25,7 @@ def state_of(
         "residual": architecture.residual,
         "layer_norm": architecture.layer_norm,
         "params": params,
+        "drawn": drawn,
         "optimizer": optimizer_state_of(optimizer),
     }
 
@@ -44,7 +45,7 @@ def architecture_of(state: NetworkKeys) -> Architecture:
 def upgraded(state: dict[str, Any], version: int) -> dict[str, Any]:
     """Version 1 had plain dense layers only."""
     optimizer = upgraded_optimizer(state["optimizer"], version)
-    return state | {"residual": False, "layer_norm": False, "optimizer": optimizer}
+    return state | {"residual": False, "layer_norm": False, "drawn": False, "optimizer": optimizer}
 
 
 def check(state: NetworkKeys) -> None:
@@ -67,6 +68,7 @@ def optimizer_state_of(optimizer: OptimizerState | None) -> OptimizerKeys | None
         "n_epochs": optimizer.n_epochs,
         "velocity": optimizer.velocity,
         "variance": optimizer.variance,
+        "split_seed": optimizer.split_seed,
     }
 
 
@@ -80,24 +82,28 @@ def optimizer_of(state: OptimizerKeys | None) -> OptimizerState | None:
         n_epochs=state["n_epochs"],
         velocity=None if state["velocity"] is None else aligned(state["velocity"]),
         variance=None if state["variance"] is None else aligned(state["variance"]),
+        split_seed=state["split_seed"],
     )
 
 
 def upgraded_optimizer(state: dict[str, Any] | None, version: int) -> dict[str, Any] | None:
-    return state
+    """Version 1 did not record the validation split."""
+    return None if state is None else state | {"split_seed": None}
 
 
 def check_optimizer(state: OptimizerKeys | None, n_params: int, dtype: DType) -> None:
     if state is None:
         return
     velocity, variance = state["velocity"], state["variance"]
-    n_moments = {"gd": 0, "sgd": 1, "adam": 2}.get(state["solver"])
+    n_moments = N_MOMENTS.get(state["solver"])
     if n_moments is None:
         raise ValueError(f"no solver that keeps a state is called {state['solver']!r}")
     if (velocity is not None, variance is not None) != (n_moments >= 1, n_moments == 2):
         raise ValueError(f"the state of {state['solver']} must have {n_moments} moment(s)")
     if not 0 <= state["seed"] < 2**64:
         raise ValueError("the optimiser's seed must be from 0 to 2**64 - 1")
+    if not 0 <= (state["split_seed"] or 0) < 2**63:
+        raise ValueError("the validation split's seed must be from 0 to 2**63 - 1")
     if not (0 <= state["n_steps"] < MAX_COUNT and 0 <= state["n_epochs"] < MAX_COUNT):
         raise ValueError("the optimiser's counts of steps and epochs must be from 0 to 2**62 - 1")
     if velocity is not None:

@@ -4,14 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from fastnn.backends.state import OptimizerState
+from fastnn.backends.state import N_MOMENTS, OptimizerState
 from fastnn.model.network import Network
 from fastnn.schedules import Schedule
 from fastnn.solvers.protocol import Budget
 from fastnn.support.arrays import Array, aligned_zeros, require_memory
 from fastnn.support.options import check_flag, check_number
-
-N_MOMENTS = {"gd": 0, "sgd": 1, "adam": 2}
 
 
 def new_optimizer(network: Network, solver: str, seed: Any) -> OptimizerState:
