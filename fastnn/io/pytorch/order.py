@@ -1,0 +1,57 @@
+"""Works out in which order a state dict's layers run.
+
+A file may have sorted the keys, so their own order says nothing. Three things do: numbers in the
+names, the order in which PyTorch registered the modules, and the layers' widths.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from itertools import islice, pairwise
+from typing import TypeAlias
+
+Shapes: TypeAlias = Mapping[str, tuple[int, ...]]  # by the layer's name: (n_in, n_out)
+
+
+def certain_order(shapes: Shapes, registered: list[str]) -> list[str]:
+    """`registered` has PyTorch's module names, if the dict came straight from `state_dict()`."""
+    runs = _numbered_runs(list(shapes))
+    as_registered = [name for name in registered if name in shapes]
+    if len(as_registered) == len(shapes):
+        agrees = all(sorted(run, key=as_registered.index) == run for run in runs)
+        if agrees and _connects(as_registered, shapes):
+            return as_registered
+        if not agrees:  # so the numbers cannot be trusted either
+            runs = [[name] for name in shapes]
+    ends = {(shapes[run[0]][0], shapes[run[-1]][1]) for run in runs}
+    if len(ends) == len(runs):  # two runs with the same widths at both ends could change places
+        orders = list(islice(_connected_orders([], runs, shapes), 2))
+        if len(orders) == 1:
+            return orders[0]
+    raise ValueError(
+        "the names and widths of these layers do not give one certain order. List them from the "
+        f"inputs to the outputs, as layers=[...]. Their (inputs, outputs) are {dict(shapes)}"
+    )
+
+
+def _numbered_runs(names: list[str]) -> list[list[str]]:
+    """Groups of names that differ only in their numbers, such as fc2 and fc10, each in order."""
+    runs: dict[str, list[str]] = {}
+    for name in sorted(names, key=lambda name: list(map(int, re.findall(r"\d+", name)))):
+        runs.setdefault(re.sub(r"\d+(\.\d+)*", "#", name), []).append(name)
+    return list(runs.values())
+
+
+def _connects(order: list[str], shapes: Shapes) -> bool:
+    return all(shapes[first][1] == shapes[second][0] for first, second in pairwise(order))
+
+
+def _connected_orders(
+    start: list[str], runs: list[list[str]], shapes: Shapes
+) -> Iterator[list[str]]:
+    """Every way to go on from `start` through all the runs, with widths that match."""
+    if not runs:
+        yield start
+    for run in runs:
+        if _connects(start[-1:] + run, shapes):
+            others = [other for other in runs if other is not run]
+            yield from _connected_orders(start + run, others, shapes)
