@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 from fastnn import datasets, schedules
 from fastnn.backends import available_backends
 from fastnn.backends.config import config_context, get_config
-from fastnn.io.export import to_onnx
+from fastnn.io.export import to_c, to_onnx
 from fastnn.io.matlab import load_mat, save_mat
 from fastnn.io.model_files import ModelFileError, load, save
-from fastnn.io.pytorch import from_state_dict, to_state_dict
+from fastnn.io.pytorch.modules import from_torch
+from fastnn.io.pytorch.state_dicts import from_state_dict, to_state_dict
 from fastnn.model.network import Network
 from fastnn.objectives.gradient_check import check_gradient
 from fastnn.objectives.memory import Objective
@@ -41,12 +42,14 @@ __all__ = [
     "config_context",
     "datasets",
     "from_state_dict",
+    "from_torch",
     "get_config",
     "load",
     "load_mat",
     "save",
     "save_mat",
     "schedules",
+    "to_c",
     "to_onnx",
     "to_state_dict",
     "train",

@@ -2,20 +2,27 @@
 
 from typing import Any
 
+from fastnn.io.c_source import c_source
 from fastnn.io.files import PathLike, write_atomically
 from fastnn.model.network import Network
+from fastnn.support.arrays import Array, all_finite
 
 
 def network_of(model: Any) -> Network:
-    if isinstance(model, Network):
-        return model
-    if not hasattr(type(model), "network_"):
+    if not isinstance(model, Network) and not hasattr(type(model), "network_"):
         raise TypeError(
-            "only a Network, MLPClassifier or MLPRegressor can be exported, not a "
-            f"{type(model).__name__}; fastnn.save keeps the tabular estimators whole"
+            f"this export takes a Network, MLPClassifier or MLPRegressor, not a "
+            f"{type(model).__name__}; save and to_onnx take the tabular estimators too"
         )
-    network: Network = model.network_
+    network: Network = model if isinstance(model, Network) else model.network_
+    if not all_finite(network.params):
+        raise ValueError("cannot export a network whose weights hold NaN or infinity")
     return network
+
+
+def _classes_of(model: Any) -> Array | None:
+    """Those of a classifier that gives each row one label."""
+    return None if getattr(model, "_multilabel", True) else model.classes_
 
 
 def require_plain(network: Network, destination: str) -> None:
@@ -35,6 +42,15 @@ def to_onnx(model: Any, path: PathLike) -> None:
     """
     from fastnn.io.onnx import onnx_bytes
 
+    write_atomically(path, onnx_bytes(network_of(model), _classes_of(model)))
+
+
+def to_c(model: Any, path: PathLike, name: str = "model") -> None:
+    """Write a C99 file with `void <name>_predict(const float *x, float *y)`, for one row.
+
+    It is in double for a float64 model. y is what `predict` gives, or a classifier's
+    `predict_proba`.
+    """
     network = network_of(model)
-    classes = None if getattr(model, "_multilabel", True) else model.classes_
-    write_atomically(path, onnx_bytes(network, classes))
+    two_classes = _classes_of(model) is not None and network.sizes[-1] == 1
+    write_atomically(path, c_source(network, name, two_classes).encode("ascii"))
