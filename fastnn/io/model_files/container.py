@@ -4,11 +4,11 @@ import hashlib
 import json
 import math
 import os
-import zlib
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import safetensors.numpy
+import xxhash
 
 from fastnn.io.files import PathLike, replacing
 from fastnn.model.saved_keys import VERSION
@@ -45,17 +45,12 @@ def _checksum(contents: Contents) -> tuple[str, str]:
     version, model, tensors = contents
     names = sorted(tensors)
     layout = [[name, tensors[name].dtype.name, list(tensors[name].shape)] for name in names]
-    parts: list[Any] = [_as_json([version, model, layout]).encode()]
-    parts += [tensors[name].reshape(-1) for name in names]
-    if version == 1:
-        digest = hashlib.sha256()
-        for part in parts:
-            digest.update(part)
-        return "sha256", digest.hexdigest()
-    remainder = 0
-    for part in parts:
-        remainder = zlib.crc32(part, remainder)
-    return "crc32", f"{remainder:08x}"
+    # SHA-256 takes longer than the disk does, and a CRC a third of the time of a load.
+    key, digest = ("sha256", hashlib.sha256()) if version == 1 else ("xxh3", xxhash.xxh3_64())
+    digest.update(_as_json([version, model, layout]).encode())
+    for name in names:
+        digest.update(tensors[name].reshape(-1).data)
+    return key, digest.hexdigest()
 
 
 def write(path: PathLike, contents: Contents) -> None:
