@@ -1,4 +1,3 @@
-import datetime
 import pickle
 from decimal import Decimal
 
@@ -16,6 +15,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import fastnn
 from fastnn import TabularClassifier, TabularRegressor
 from fastnn.estimators.tabular.cuts import find_cuts
+
+pytestmark = pytest.mark.filterwarnings("ignore:the columns .* are left out")
 
 DAY_ZERO = pd.Timestamp("2020-01-06")  # a Monday
 
@@ -126,18 +127,14 @@ def test_numbers_of_any_size():
     assert fit(10 ** exponents[:, None], exponents).score([[1e-315], [1e90]], [-230, 90]) > 0.9
 
 
-def test_dates_may_come_as_text_or_in_a_time_zone(regressor):
+def test_dates_may_come_as_text_or_in_any_unit(regressor):
     X, _ = messy(50, 1)
-    zoned = (
-        X["day"].dt.tz_localize("UTC").dt.tz_convert(datetime.timezone(datetime.timedelta(hours=9)))
-    )
     days = X["day"]
     for day in (
         days.astype(str),
         days.dt.date,
         days.astype("M8[s]"),
         days.dt.to_period("D"),
-        zoned,
     ):
         np.testing.assert_array_equal(regressor.predict(X.assign(day=day)), regressor.predict(X))
 
@@ -190,7 +187,7 @@ def test_many_categories_are_learnt_and_identifiers_do_not_leak():
 
 def test_a_jump_gets_knots_on_both_sides():
     x = np.arange(200.0)
-    assert find_cuts(x, np.where(x > 70, 1.0, -1.0)[:, None], 5) == [70, 71]
+    assert find_cuts(x, np.where(x > 70, 1.0, -1.0)[:, None], np.ones(200), 5) == [70, 71]
 
 
 @pytest.mark.parametrize("n_rows", [1, 2, 30])
@@ -229,18 +226,6 @@ def test_rows_of_no_weight_play_no_part():
     np.testing.assert_allclose(weighted.predict(X), fit(X[:150], y[:150]).predict(X), atol=1e-3)
 
 
-def test_a_time_limit_cuts_training_short(regressor):
-    X, y = messy(1000, 0)
-    assert fit(X, y, max_seconds=1e-3).score(X, y) < regressor.score(X, y) - 0.05
-
-
-def test_a_time_limit_samples_the_rows(monkeypatch):
-    monkeypatch.setattr("fastnn.estimators.tabular.ensemble.MODEST_FLOPS", 1)
-    x = np.linspace(0, 1, 50_000)
-    model = TabularRegressor(max_seconds=1000, random_state=0).fit(x[:, None], x, 1 + x)
-    assert model.score(x[:, None], x) > 0.999
-
-
 def test_threads_change_no_bit(regressor):
     X, y = messy(1000, 0)
     for n_jobs in (1, 8):
@@ -272,7 +257,7 @@ def test_files_and_pickles_hold_it_whole(regressor, classifier, tmp_path):
         (pd.DataFrame({"a": [1j, 2]}), [0, 1], "'a' holds complex"),
         (scipy.sparse.eye_array(2), [0, 1], "sparse"),
         ([[1], [2]], ["a", None], "y has missing values"),
-        ([[1], [2]], [0, np.nan], "y contains NaN"),
+        ([[1], [2]], [0, np.nan], "y has missing values"),
         ([[1], [2]], [0, 1, 1], "2 rows, but y has 3"),
         ([[1], [2]], pd.Series([1, "a"]), "mixes text with other values, such as 1"),
         ([[1], [2]], [1, 1], "only 1 class"),

@@ -82,3 +82,78 @@ class MLPKeys(TypedDict):
 
 
 # Tabular estimators
+
+
+class NumberFormatKeys(TypedDict):
+    decimal_mark: str
+    thousands_mark: str
+    unit: str
+    only_thousands: bool
+
+
+class DateFormatKeys(TypedDict):
+    order: str
+    separator: str
+    zone: str
+    offsets: tuple[float, ...]  # from UTC, in seconds
+
+
+class LabelKeys(TypedDict):
+    text: np.ndarray  # uint8: all the labels end to end, in UTF-8
+    lengths: np.ndarray  # (n_labels,), in characters
+    means: np.ndarray  # (n_labels + 1, n_means)
+
+
+class ColumnKeys(TypedDict):
+    name: str
+    kind: str  # "number", "code", "date", "clock", "category" or "ignore"
+    number: NotRequired[NumberFormatKeys]
+    date: NotRequired[DateFormatKeys]
+    periods: NotRequired[tuple[float, ...]]  # in seconds
+    labels: NotRequired[LabelKeys]
+    reason: NotRequired[str]  # why it is ignored
+    version_1: NotRequired[bool]  # it came from such a file, and reads values as that did
+    words_are_gaps: NotRequired[bool]  # of such a column of numbers
+
+
+class EncodingKeys(TypedDict):
+    """Each is (n_features,), but for the knots. spec/encoding.py says what they mean."""
+
+    is_number: np.ndarray
+    n_flags: np.ndarray
+    medians: np.ndarray
+    spreads: np.ndarray
+    bends: np.ndarray
+    flags_gaps: np.ndarray
+    n_knots: np.ndarray
+    knots: np.ndarray
+
+
+class TabularModelKeys(TypedDict):
+    columns: list[ColumnKeys]
+    named: bool
+    encoding: EncodingKeys
+    folds: list[list[NetworkKeys]]
+    input_means: np.ndarray  # (n_inputs,)
+
+
+class TargetKeys(TypedDict):
+    """Each is (n_outputs,)."""
+
+    shifts: np.ndarray
+    scales: np.ndarray
+    lowest: np.ndarray
+    highest: np.ndarray
+    centres: np.ndarray | None
+    widths: np.ndarray | None
+
+
+class TabularClassifierKeys(TypedDict):
+    model: TabularModelKeys
+    classes: np.ndarray  # (n_outputs,)
+
+
+class TabularRegressorKeys(TypedDict):
+    model: TabularModelKeys
+    target: TargetKeys
+    output_shape: tuple[int, ...]  # of one row's prediction

@@ -1,107 +1,148 @@
-"""A whole table as a network's inputs."""
+"""Fits the encoding: each number's scale and knots, and how large each input starts out."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
 
-from fastnn.estimators.tabular.columns import (
-    PERIODS,
-    CategoryColumn,
-    Entry,
-    NumberColumn,
-    read_numbers,
-)
-from fastnn.estimators.tabular.frames import RawColumn, kind_of
+from fastnn.estimators.tabular.cuts import Step, find_cuts, find_steps
+from fastnn.estimators.tabular.reading.number_format import HUGE
 from fastnn.estimators.tabular.recipe import Recipe
-from fastnn.support.arrays import Array, Rows, dense, require_memory, row_tiles
+from fastnn.estimators.tabular.statistics import sorted_quantiles
+from fastnn.estimators.tabular.vocabulary import Evidence, Settled
+from fastnn.spec.encoding import Encoding
+from fastnn.support.arrays import Array, row_tiles
 
-# A wide table's columns share these inputs between them.
-RAMP_BUDGET, FLAG_BUDGET = 400, 2000
-MAX_FLAGS = 100
-SPARSE_ROWS, SPARSE_SHARE = 1000, 0.2
-READINGS = {"number": ["number"], "text": ["text"], "time": ["time", *PERIODS], "category": []}
-
-
-@dataclass
-class Encoder:
-    columns: list[NumberColumn | CategoryColumn]
-
-    @classmethod
-    def fit(cls, table: list[RawColumn], targets: Array, recipe: Recipe) -> Self:
-        """`targets` is a centred matrix whose columns' variances sum to 1."""
-        kinds = [kind_of(column) for column in table]
-        n_numbers = sum(len(READINGS[kind]) for kind in kinds)
-        n_quantiles = min(max(RAMP_BUDGET // max(n_numbers, 1), 1), recipe.n_quantiles)
-        n_cuts = min(n_quantiles, recipe.n_cuts)
-        max_flags = min(max(FLAG_BUDGET // max(kinds.count("category"), 1), 8), MAX_FLAGS)
-        fitted: list[NumberColumn | CategoryColumn | None] = []
-        for position, (column, kind) in enumerate(zip(table, kinds, strict=True)):
-            if kind == "category":
-                fitted.append(CategoryColumn.fit(position, column, targets, max_flags))
-            for reading in READINGS[kind]:
-                x = read_numbers(column, reading)
-                fitted.append(NumberColumn.fit(position, reading, x, targets, n_quantiles, n_cuts))
-        return cls([column for column in fitted if column is not None])
-
-    @property
-    def groups(self) -> Array:
-        """Each input's column. A table with nothing to learn from gets one input, always 0."""
-        widths = [column.width for column in self.columns] or [1]
-        return np.repeat(np.arange(len(widths)), widths)
-
-    def _spans(self) -> Iterator[tuple[NumberColumn | CategoryColumn, slice]]:
-        end = 0
-        for column in self.columns:
-            yield column, slice(end, end := end + column.width)
-
-    def _hats(self) -> Iterator[slice]:
-        for column, span in self._spans():
-            if isinstance(column, NumberColumn):
-                yield slice(span.stop - column.n_hats, span.stop)
-
-    def tiles(self, table: list[RawColumn]) -> Iterator[tuple[slice, Rows]]:
-        """The inputs for runs of rows: sparse if that saves time, and otherwise dense."""
-        values, width = [c.read(table[c.position]) for c in self.columns], len(self.groups)
-        for rows in row_tiles(len(table[0].values), width, 4096):
-            entries = [
-                (span.start + place, value)
-                for (column, span), read in zip(self._spans(), values, strict=True)
-                for place, value in column.entries(read[rows])
-            ]
-            yield rows, _matrix(entries, rows.stop - rows.start, width)
-
-    def training_inputs(self, table: list[RawColumn], targets: Array, folds: Array) -> Array:
-        """With ramps in place of hats. They span the same functions, but learn smoother ones."""
-        require_memory(8 * len(folds) * len(self.groups), "this table, encoded,")
-        inputs = np.empty((len(folds), len(self.groups)), np.float32)
-        for rows, tile in self.tiles(table):
-            inputs[rows] = dense(tile)
-            for hats in self._hats():
-                backwards = inputs[rows, hats][:, ::-1]
-                np.cumsum(backwards, axis=1, out=backwards)
-        for column, span in self._spans():
-            if isinstance(column, CategoryColumn) and column.means.size:
-                codes = column.read(table[column.position])
-                column.hold_out_means(codes, targets, folds, inputs[:, span])
-        return inputs
-
-    def adapt(self, first_layer: Array) -> None:
-        """Make weights that were trained on ramps take hats, of which only two are non-zero."""
-        for hats in self._hats():
-            first_layer[hats] = np.cumsum(first_layer[hats], axis=0, dtype=np.float64)
+# The sizes of the kinds of input, which set how fast each is learnt.
+VALUE_SCALE, RAMP_SCALE, FLAG_SCALE = 3.0, 2.0, 0.8
+BEND = 1 / 3  # a value approaches three interquartile ranges, but never reaches them
+RAMP_BUDGET = 400  # which a wide table's numbers share
+MAX_ROWS = 50_000  # that knots are fitted to
+MOMENT_CELLS = 1 << 22
+QUARTILES = np.linspace(0, 1, 5)
+MIN_TAIL_ROWS = 5
 
 
-def _matrix(entries: list[Entry], n_rows: int, width: int) -> Rows:
-    places = np.empty((len(entries), n_rows), np.int32)
-    values = np.empty((len(entries), n_rows), np.float32)
-    for number, entry in enumerate(entries):
-        places[number], values[number] = entry
-    if n_rows >= SPARSE_ROWS and 0 < len(entries) < SPARSE_SHARE * width:
-        starts = np.arange(n_rows + 1) * len(entries)
-        return csr_array((values.T.ravel(), places.T.ravel(), starts), (n_rows, width))
-    inputs = np.zeros((n_rows, width), np.float32)
-    inputs[np.arange(n_rows), places] = values
-    return inputs
+class Feature(NamedTuple):
+    """One feature's entries of the encoding, and a scale for each of its inputs."""
+
+    scales: Array
+    is_number: bool = False
+    n_flags: int = 0
+    median: float = 0.0
+    spread: float = 1.0
+    bend: float = 0.0
+    flags_gaps: bool = False
+    knots: Array = np.empty(0)
+
+
+def as_encoding(features: list[Feature]) -> Encoding:
+    return Encoding(
+        is_number=np.array([feature.is_number for feature in features], bool),
+        n_flags=np.array([feature.n_flags for feature in features], np.int64),
+        medians=np.array([feature.median for feature in features], np.float64),
+        spreads=np.array([feature.spread for feature in features], np.float64),
+        bends=np.array([feature.bend for feature in features], np.float64),
+        flags_gaps=np.array([feature.flags_gaps for feature in features], bool),
+        n_knots=np.array([len(feature.knots) for feature in features], np.int64),
+        knots=np.concatenate([feature.knots for feature in features], dtype=np.float64),
+    )
+
+
+def category_feature(n_flags: int) -> Feature:
+    return Feature(np.full(n_flags, FLAG_SCALE), n_flags=n_flags)
+
+
+MEAN_FEATURE = Feature(np.ones(1), is_number=True)
+
+
+def fit_encoding(
+    columns: list[Settled],
+    features: Array,
+    evidence: Evidence,
+    recipe: Recipe,
+    check_time: Callable[[], None],
+) -> tuple[Encoding, Array]:
+    """The encoding of these features, and a scale for each input."""
+    n_numbers = sum(settled.column.n_numbers for settled in columns)
+    n_quantiles = min(max(RAMP_BUDGET // max(n_numbers, 1), 1), recipe.n_quantiles)
+    n_cuts = min(n_quantiles, recipe.n_cuts) if n_numbers <= RAMP_BUDGET else 0
+    steps = find_steps(features, evidence.guide, evidence.weights, recipe.n_leaves if n_cuts else 0)
+    fitted: list[Feature] = []
+    for settled in columns:
+        check_time()
+        for _ in range(settled.column.n_numbers):
+            x, own_steps = features[:, len(fitted)], steps.get(len(fitted), [])
+            fitted.append(_fit_number(x, evidence, n_quantiles, n_cuts, own_steps, recipe))
+        if settled.column.labels:
+            fitted.append(category_feature(settled.n_flags))
+            fitted += [MEAN_FEATURE] * settled.column.means.shape[1]
+    fitted = fitted or [MEAN_FEATURE]
+    return as_encoding(fitted), np.concatenate([feature.scales for feature in fitted])
+
+
+def _fit_number(
+    x: Array, evidence: Evidence, n_quantiles: int, n_cuts: int, steps: list[Step], recipe: Recipe
+) -> Feature:
+    rows = np.flatnonzero(~np.isnan(x))
+    has_gaps = len(rows) < len(x)
+    scales = [VALUE_SCALE] + [FLAG_SCALE] * has_gaps
+    if not len(rows):
+        return Feature(np.array(scales), True, flags_gaps=True)
+    if len(rows) > MAX_ROWS:  # the ends stay, so that the knots span all of training
+        ends = rows[[x[rows].argmin(), x[rows].argmax()]]
+        rows = np.append(rows[:: len(rows) // MAX_ROWS + 1], ends)
+    rows = rows[np.argsort(x[rows])]
+    x, guide, weights = x[rows], evidence.guide[rows], evidence.weights[rows]
+
+    low, lower, median, upper, high = sorted_quantiles(x, weights, QUARTILES).tolist()
+    spread = upper - lower or (high - low) / 2 or 1.0
+    knots = np.empty(0)
+    if n_quantiles > 1 or n_cuts:
+        quantiles = sorted_quantiles(x, weights, np.linspace(0, 1, n_quantiles + 1))
+        cuts = find_cuts(x, guide, weights, n_cuts) if n_cuts else []
+        knots = np.unique([*quantiles, *cuts, *(side for step in steps for side in step[:2])])
+        knots = knots[np.diff(knots, prepend=-np.inf) > 1 / HUGE]
+    if len(knots) < 3:  # the value says as much
+        return Feature(np.array(scales), True, 0, median, spread, BEND, has_gaps)
+
+    heights = np.full(len(knots) - 1, RAMP_SCALE / (len(knots) - 1) ** 0.5)
+    for step in steps:
+        ramp = min(int(np.searchsorted(knots, step.below)), len(heights) - 1)
+        heights[ramp] = max(heights[ramp], recipe.step_scale * min(step.size, 2))
+    if recipe.tail_scale:
+        for ramp in np.flatnonzero(np.diff(knots) > spread).tolist():
+            rise = _rise(x, guide, weights, knots[ramp], knots[ramp + 1])
+            heights[ramp] = max(heights[ramp], recipe.tail_scale * rise)
+    return Feature(np.append(scales, heights), True, 0, median, spread, BEND, has_gaps, knots)
+
+
+def _rise(x: Array, guide: Array, weights: Array, start: float, end: float) -> float:
+    """How far the target surely rises or falls along a ramp.
+
+    In a long tail that can be tens of standard deviations, which a ramp of the usual height could
+    only reach through weights too large to learn.
+    """
+    rows = slice(np.searchsorted(x, start), np.searchsorted(x, end, "right"))
+    guide, weights = guide[rows], weights[rows]
+    if len(weights) < MIN_TAIL_ROWS:
+        return 0.0
+    along = (x[rows] - start) / (end - start)
+    along -= np.average(along, weights=weights)
+    guide = guide - np.average(guide, axis=0, weights=weights)
+    leverage = np.einsum("r,r,r->", weights, along, along) + 1e-12
+    slopes = np.einsum("r,r,rg->g", weights, along, guide) / leverage
+    noise = np.average(np.square(guide - along[:, None] * slopes).sum(axis=1), weights=weights)
+    return float(np.sqrt(np.square(slopes).sum()) - 3 * np.sqrt(noise / leverage))
+
+
+def input_moments(encoding: Encoding, features: Array, weights: Array) -> tuple[Array, Array]:
+    """Each input's weighted mean and variance, from evenly spaced rows."""
+    stride = len(features) * encoding.n_inputs // MOMENT_CELLS + 1
+    features, weights = features[::stride], weights[::stride] / weights[::stride].sum()
+    means, squares = np.zeros((2, encoding.n_inputs))
+    for rows in row_tiles(len(features), encoding.n_inputs, 1024):
+        inputs, shares = encoding.inputs(features[rows]), weights[rows].astype(np.float32)
+        means += np.einsum("r,ri->i", shares, inputs)
+        squares += np.einsum("r,ri,ri->i", shares, inputs, inputs)
+    return means, np.maximum(squares - means**2, 0)

@@ -1,64 +1,184 @@
-"""Trains the folds side by side, and folds the blend into their networks."""
+"""Plans the ensemble, trains its networks side by side, and blends them."""
 
 import math
-from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from multiprocessing.pool import (
+    ThreadPool,
+)  # unlike concurrent.futures, it outlives the main thread
 
 import numpy as np
 
-from fastnn.backends.config import config_context, settings
+from fastnn.backends.config import config_context, get_config
 from fastnn.estimators.tabular.blend import blend
-from fastnn.estimators.tabular.recipe import Recipe
-from fastnn.estimators.tabular.stages import FEWEST_EPOCHS, Task, train_fold
+from fastnn.estimators.tabular.budget import Budget
+from fastnn.estimators.tabular.member import (
+    MAX_BATCH,
+    MIN_STEPS,
+    Job,
+    Member,
+    batch_size,
+    row_flops,
+    train_member,
+)
+from fastnn.estimators.tabular.recipe import Recipe, Stage
+from fastnn.estimators.tabular.task import Task
 from fastnn.model.network import Network
-from fastnn.support.arrays import Array
-from fastnn.support.blas import one_blas_thread
+from fastnn.support.arrays import Array, row_tiles
 
-MODEST_FLOPS = 5e10  # a second, on one thread
-ALWAYS_AFFORDABLE_ROWS = 5000
-
-
-def affordable_rows(recipe: Recipe, n_inputs: int, seconds: float) -> float:
-    """In a short time, a few epochs on a sample beat preparing all rows and training on none."""
-    layers = (layer for stage in recipe.stages for layer in pairwise((n_inputs, *stage.hidden)))
-    row_flops = 6 * sum(map(math.prod, layers)) * FEWEST_EPOCHS * recipe.n_trained_folds
-    return max(seconds * settings()[1] * MODEST_FLOPS / row_flops, ALWAYS_AFFORDABLE_ROWS)
+USUAL_ROWS, USUAL_FEATURES = 5000, 16  # the table that `Recipe.flops` is for
+MANY_ROWS = 30_000  # past which the least number of epochs falls
+FLOPS = 6e10  # a second, on one thread; a guess that the clock corrects
+TRAINING_SHARE = 0.9  # of the time left after preparing; the blend takes the rest
+WORTHWHILE_VISITS = 400 * MAX_BATCH  # short of which fewer networks do better in the same time
+FEWEST_STEPS = 20  # short of which a network is not trained at all
+BLEND_CELLS = 1 << 20  # held-out rows times outputs
+BLEND_CELLS_A_SECOND = 3e5
 
 
-def _train_folds(task: Task, held: list[Array], seed: int, seconds: float) -> list[list[Network]]:
-    backend, n_threads = settings()
-    n_workers = min(n_threads, len(held))
-    seconds /= math.ceil(len(held) / n_workers)
+def planned_visits(task: Task, recipe: Recipe, stage: Stage) -> float:
+    """The rows that a network trains on, over all epochs.
 
-    def train(fold: int) -> list[Network]:
-        with config_context(backend=backend, n_threads=n_threads // n_workers):
-            return train_fold(task, held[fold], seed + fold, seconds)
-
-    pool = ThreadPoolExecutor(n_workers)
-    try:
-        return list(pool.map(train, range(len(held))))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C does not wait for an epoch's end
+    Rows, features and outputs each buy arithmetic by their square root.
+    """
+    n_rows = len(task.split(0)[0])
+    size = len(task.folds) / USUAL_ROWS * max(task.encoding.n_features / USUAL_FEATURES, 1)
+    size *= max(task.targets.n_outputs - 1, 1)
+    epochs = stage.share * recipe.flops * size**0.5 / (len(task.folds) * row_flops(task, stage))
+    least = recipe.min_epochs * min(MANY_ROWS / len(task.folds), 1) ** recipe.epoch_power
+    return n_rows * min(max(epochs, least), stage.max_epochs)
 
 
-def train_ensemble(task: Task, folds: Array, seed: int, seconds: float) -> list[list[Network]]:
+def _affordable_share(task: Task, recipe: Recipe, flops: float) -> float:
+    of_fold = sum(planned_visits(task, recipe, s) * row_flops(task, s) for s in recipe.stages)
+    return min(flops / (of_fold * recipe.n_trained_folds), 1)
+
+
+def _within(task: Task, recipe: Recipe, flops: float, n_threads: int) -> Recipe:
+    """Where time is short: first fewer folds, and then only the smallest network."""
+    fewer = replace(recipe, n_trained_folds=min(n_threads, recipe.n_trained_folds))
+    smallest = min(recipe.stages, key=lambda stage: row_flops(task, stage))
+    for candidate in (recipe, fewer):
+        share = _affordable_share(task, candidate, flops)
+        visits = min(planned_visits(task, candidate, stage) for stage in candidate.stages)
+        if share > 0.5 or share * visits > max(WORTHWHILE_VISITS, 2 * len(task.folds)):
+            return candidate
+    return replace(fewer, stages=(replace(smallest, share=1, guide=None),))
+
+
+def _waves(stages: tuple[Stage, ...]) -> list[list[int]]:
+    """The stages' numbers, in sets that can train at once because their guides are done."""
+    depths: list[int] = []
+    for stage in stages:
+        depths.append(0 if stage.guide is None else depths[stage.guide] + 1)
+    return [[n for n in range(len(stages)) if depths[n] == d] for d in range(max(depths) + 1)]
+
+
+def _run_jobs(
+    task: Task,
+    recipe: Recipe,
+    jobs: list[Job],
+    deadline: float,
+    budget: Budget,
+    report: Callable[[float], None],
+) -> list[Member]:
+    config, cancelled = get_config(), threading.Event()
+    n_workers = min(config["n_threads"], len(jobs))
+    config["n_threads"] //= n_workers
+
+    def run(number: int) -> Member:
+        job = jobs[number]
+
+        def after_round(share: float) -> bool:
+            report(share * job.stage.share / recipe.n_trained_folds)
+            return cancelled.is_set()
+
+        # This worker's turn, and those that are still to come.
+        turns = jobs[number - number % n_workers :: n_workers]
+        share = turns[0].stage.share / sum(turn.stage.share for turn in turns)
+        seconds = max(share * (deadline - time.monotonic()), 1e-3)
+        with config_context(**config):
+            return train_member(task, recipe, job, seconds, budget.last_moment, after_round)
+
+    with ThreadPool(n_workers) as pool:
+        try:
+            return pool.map(run, range(len(jobs)), chunksize=1)
+        finally:
+            cancelled.set()  # after Ctrl-C the others stop too
+
+
+def train_ensemble(
+    task: Task, recipe: Recipe, seed: int, budget: Budget, report: Callable[[float], None]
+) -> list[list[Network]]:
     """For each fold, networks whose logits sum to its prediction."""
-    held = [folds == fold for fold in range(task.recipe.n_trained_folds)]
-    ensemble = _train_folds(task, held, seed, seconds)
-    n_stages, rows = len(ensemble[0]), np.concatenate([np.flatnonzero(mask) for mask in held])
-    shares, shift = np.full(n_stages, 1 / n_stages), np.zeros(1)
-    if len(rows) and task.recipe.calibrates:
-        logits = [
-            [network.predict(task.inputs[mask], logits=True) for network in networks]
-            for networks, mask in zip(ensemble, held, strict=True)
-        ]
-        weights = np.ones(len(rows)) if task.weights is None else task.weights[rows]
-        with one_blas_thread:
-            shares, shift = blend(
-                ensemble[0][0], np.concatenate(logits, axis=1, dtype=float), task.Y[rows], weights
-            )
+    n_threads = get_config()["n_threads"]
+    seconds = max(TRAINING_SHARE * budget.seconds_left(), 1e-3)
+    deadline, flops = time.monotonic() + seconds, seconds * n_threads * FLOPS
+    recipe = _within(task, recipe, flops, n_threads)
+    # The clock ends a network's training. This only keeps its rounds short enough for that.
+    share = _affordable_share(task, recipe, 3 * flops)
+    folds, batch = range(recipe.n_trained_folds), batch_size(len(task.split(0)[0]))
+
+    trained: dict[int, list[Network]] = {}  # by stage, one for each fold
+    for wave in _waves(recipe.stages):
+        if trained and time.monotonic() > deadline:
+            break
+        jobs = []
+        for number in wave:
+            stage = recipe.stages[number]
+            planned = planned_visits(task, recipe, stage)
+            n_visits = math.ceil(max(share * planned, min(planned, MIN_STEPS * batch)))
+            for fold in folds:
+                guide = None if stage.guide is None else trained[stage.guide][fold]
+                jobs.append(Job(stage, fold, n_visits, [seed, fold, number], guide))
+        shares_left = sum(s.share for n, s in enumerate(recipe.stages) if n not in trained)
+        wave_share = sum(recipe.stages[number].share for number in wave) / shares_left
+        wave_end = time.monotonic() + wave_share * (deadline - time.monotonic())
+        members = _run_jobs(task, recipe, jobs, wave_end, budget, report)
+        if time.monotonic() > budget.last_moment and min(m.n_steps for m in members) < FEWEST_STEPS:
+            break
+        for place, number in enumerate(wave):
+            trained[number] = [m.network for m in members[place * len(folds) :][: len(folds)]]
+    if not trained:
+        raise budget.exhausted()
+
+    ensemble = [list(networks) for networks in zip(*trained.values(), strict=True)]
+    _calibrate(task, ensemble, recipe, budget)
+    return ensemble
+
+
+def _logits(task: Task, networks: list[Network], rows: Array) -> Array:
+    """(n_networks, n_rows, n_outputs)"""
+    logits = np.empty((len(networks), len(rows), task.targets.n_outputs))
+    for tile in row_tiles(len(rows), task.encoding.n_inputs, 1024):
+        inputs = task.encoding.inputs(task.features[rows[tile]])
+        logits[:, tile] = [network.predict(inputs, logits=True) for network in networks]
+    return logits
+
+
+def _calibrate(task: Task, ensemble: list[list[Network]], recipe: Recipe, budget: Budget) -> None:
+    """Fold the blend's weights and shift into the networks' last layers."""
+    n_stages, n_outputs = len(ensemble[0]), task.targets.n_outputs
+    shares, shift = np.full(n_stages, 1 / n_stages), np.zeros(n_outputs)
+    held = [task.split(fold)[1] for fold in range(len(ensemble))]
+    n_rows = sum(map(len, held))
+    n_cells = min(BLEND_CELLS, max(budget.seconds_left(), 0.1) * BLEND_CELLS_A_SECOND)
+    if n_rows and recipe.calibrates:
+        row_cells = n_outputs + task.encoding.n_inputs / 100
+        held = [rows[:: math.ceil(n_rows * row_cells / n_cells)] for rows in held]
+        logits = [_logits(task, *pair) for pair in zip(ensemble, held, strict=True)]
+        rows = np.concatenate(held)
+        weights = task.weights[rows] * len(np.unique(rows)) / len(rows)  # folds may share rows
+        shares, shift = blend(
+            ensemble[0][0],
+            np.concatenate(logits, axis=1),
+            task.targets.Y[rows],
+            weights,
+            task.start_logits,
+        )
     for networks in ensemble:
         for network, share in zip(networks, shares, strict=True):
             network.weights[-1][:] *= share
             network.biases[-1][:] = share * network.biases[-1] + shift / n_stages
-    return ensemble

@@ -1,19 +1,22 @@
 """The one set of defaults. docs/tables.md gives what each ingredient is worth."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 
 @dataclass(frozen=True)
 class Stage:
-    """One network of each fold. Later ones scale their inputs by what the last relied on."""
+    """One network of each fold."""
 
     hidden: tuple[int, ...]
     share: float  # of the arithmetic
     learning_rate: float = 0.01
     dropout: float = 0.1
     sparsity: float = 0.0  # how hard whole inputs are pushed out of the first layer
-    max_epochs: int = 72
+    max_epochs: float = 72
+    last_gain: float = 1.0
     keeps_best_epoch: bool = False
+    guide: int | None = None  # an earlier stage, whose reliance on each input scales this one's
 
 
 @dataclass(frozen=True)
@@ -21,16 +24,30 @@ class Recipe:
     # Wide for many classes and smooth functions, deep for fine detail, sparse for rules and noise.
     stages: tuple[Stage, ...] = (
         Stage((160, 160), 0.5, learning_rate=0.008, max_epochs=56),
-        Stage((64, 64, 64), 0.33, dropout=0.03),
-        Stage((64, 64), 0.17, sparsity=8, max_epochs=50, keeps_best_epoch=True),
+        Stage((64, 64, 64), 0.33, dropout=0.03, guide=0),
+        Stage((64, 64), 0.17, sparsity=8, max_epochs=50, keeps_best_epoch=True, guide=1),
     )
     n_folds: int = 8
     n_trained_folds: int = 4
     flops: float = 5.5e10  # for each fold, on 5,000 rows of up to 16 columns with one output
-    min_epochs: int = 8
-    label_smoothing: float = 0.05
+    min_epochs: float = 8
+    epoch_power: float = 0.5
     weight_decay: float = 0.02
-    reweights_inputs: bool = True
     calibrates: bool = True
     n_quantiles: int = 24
     n_cuts: int = 10
+    n_leaves: int = 32  # of the tree that finds steps
+    step_scale: float = 1.5  # the height of a step's ramp, for each standard deviation of the jump
+    tail_scale: float = 1.0  # likewise for a long ramp's rise
+
+    def with_effort(self, effort: float) -> Self:
+        """About `effort` times the arithmetic, spent on more folds and longer training alike."""
+        n_folds = min(max(round(self.n_trained_folds * effort**0.5), 1), self.n_folds)
+        longer = effort * self.n_trained_folds / n_folds
+        return replace(
+            self,
+            stages=tuple(replace(s, max_epochs=s.max_epochs * longer) for s in self.stages),
+            n_trained_folds=n_folds,
+            flops=self.flops * longer,
+            min_epochs=self.min_epochs * longer,
+        )

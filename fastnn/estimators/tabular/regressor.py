@@ -7,75 +7,172 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.metrics import d2_pinball_score
+from sklearn.utils import Tags
 
-from fastnn.estimators.conventions import using_jobs
-from fastnn.estimators.tabular.base import BaseTabular, read_targets
-from fastnn.estimators.tabular.frames import read_columns
+from fastnn.estimators.tabular import saved_state
+from fastnn.estimators.tabular.base import BaseTabular
+from fastnn.estimators.tabular.targets import Targets, TargetScale
+from fastnn.estimators.tabular.task import Examples
+from fastnn.model.saved_keys import TabularRegressorKeys
 from fastnn.support.arrays import Array, TableLike
-from fastnn.support.inputs import as_numbers, check_total_weight
-from fastnn.support.options import check_number
+from fastnn.support.inputs import as_numbers
+from fastnn.support.options import check_choice, check_number
 
 
 class TabularRegressor(RegressorMixin, BaseTabular):
-    """An ensemble of networks for a pandas or polars frame, or an array, as it comes.
+    """An ensemble of networks for a frame, an array or a list of dictionaries, as it comes.
 
+    y is one column of numbers, or several.
+
+    loss: "squared_error", or "poisson" for counts and other amounts that are never negative.
     quantiles: one level or several, between 0 and 1, to predict in place of the mean.
+    column_types: by name, how to read a column, such as "category"; see `columns_`.
+    effort: multiplies the arithmetic of training, which buys accuracy with time.
     max_seconds: shortens training to fit this time.
     n_jobs: the number of threads; by default, as `fastnn.get_config()` says.
     """
 
-    SAVED_ATTRIBUTES = (*BaseTabular.SAVED_ATTRIBUTES, "target_mean_", "target_scale_")
+    __module__ = "fastnn"
+    _FITTED_KEYS = TabularRegressorKeys
+    _FITTED_ATTRIBUTES = (*BaseTabular._FITTED_ATTRIBUTES, "target_scale_", "output_shape_")
 
     def __init__(
         self,
         *,
+        loss: str = "squared_error",
         quantiles: float | Sequence[float] | None = None,
+        column_types: dict[Any, str] | None = None,
+        effort: float = 1,
         max_seconds: float | None = None,
         n_jobs: int | None = None,
         random_state: Any = None,
         verbose: bool | int = False,
     ) -> None:
+        self.loss = loss
         self.quantiles = quantiles
+        self.column_types = column_types
+        self.effort = effort
         self.max_seconds = max_seconds
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: TableLike, y: TableLike, sample_weight: TableLike = None) -> Self:
-        started, table = time.monotonic(), read_columns(X)
-        y, weights = read_targets(self, table, y, sample_weight)
-        y = as_numbers("y", y).astype(np.float64)
-        n_outputs, loss = 1, dict[str, Any](loss="squared_error")
-        if self.quantiles is not None:
-            given = np.ravel(self.quantiles).tolist() or [None]
-            levels = [check_number("each of the quantiles", level, "(0, 1)") for level in given]
-            n_outputs, loss = len(levels), {"loss": "quantile", "quantile": levels}
-        if weights is not None:
-            check_total_weight(weights.sum())
-            y = np.where(weights > 0, y, 0)
-        unit = np.abs(y).max() or 1.0  # so that no square overflows
-        mean = np.average(y / unit, weights=weights)
-        scale = np.sqrt(np.average((y / unit - mean) ** 2, weights=weights))
-        scaled = ((y / unit - mean) / (scale or 1)).astype(np.float32)
-        with using_jobs(self.n_jobs):
-            self._fit(X, table, scaled, weights, (lambda Y: Y[:, None], n_outputs, loss), started)
-        self.target_mean_, self.target_scale_ = float(unit * mean), float(unit * scale)
+    def _checked_loss(self) -> tuple[str, tuple[float, ...]]:
+        """The networks' loss, and the quantiles' levels."""
+        loss = check_choice("loss", self.loss, ("squared_error", "poisson"))
+        if self.quantiles is None:
+            return loss, ()
+        if loss == "poisson":
+            raise ValueError('loss="poisson" predicts the mean, so it cannot go with quantiles')
+        given = np.ravel(self.quantiles).tolist() or [None]
+        return "quantile", tuple(check_number("each of the quantiles", q, "(0, 1)") for q in given)
+
+    def fit(
+        self,
+        X: TableLike,
+        y: TableLike,
+        sample_weight: TableLike = None,
+        *,
+        groups: TableLike = None,
+        X_val: TableLike = None,
+        y_val: TableLike = None,
+        sample_weight_val: TableLike = None,
+    ) -> Self:
+        """Rows with the same value in `groups` are held out together.
+
+        With `X_val` and `y_val`, those rows calibrate the model, and all of X trains it.
+        """
+        started = time.monotonic()
+        loss, levels = self._checked_loss()
+        table, y, weights = self._read_rows(X, y, sample_weight)
+        columns = _one_for_each_output("y", y, loss, levels)
+        if weights is None:
+            scale = TargetScale.fit(columns, np.ones(len(y)), loss)
+        else:
+            scale = TargetScale.fit(
+                columns[weights > 0], weights[weights > 0] / weights.max(), loss
+            )
+
+        def as_targets(columns: Array) -> Targets:
+            n_outputs = columns.shape[1]
+            quantiles = levels * (n_outputs // len(levels)) if levels else ()
+            return Targets(scale.to_outputs(columns), n_outputs, loss, quantiles)
+
+        validation = None
+        if X_val is not None or y_val is not None:
+            table_val, y_val, weights_val = self._read_rows(X_val, y_val, sample_weight_val, "_val")
+            if y_val.shape[1:] != y.shape[1:]:
+                raise ValueError(f"y has shape {y.shape}, but y_val has shape {y_val.shape}")
+            targets_val = as_targets(_one_for_each_output("y_val", y_val, loss, levels))
+            validation = Examples(table_val, targets_val, weights_val)
+        training = Examples(table, as_targets(columns), weights)
+        self._adopt(self._fit_model(training, validation, groups, started))
+        self.target_scale_ = scale
+        self.output_shape_ = y.shape[1:] + ((len(levels),) if np.iterable(self.quantiles) else ())
         return self
 
     def predict(self, X: TableLike) -> Array:
-        """The mean, or the quantile; for a list of them, columns that never cross."""
-        outputs = self._average(X, lambda logits: logits) * self.target_scale_ + self.target_mean_
-        if levels := self.networks_[0][0].architecture.quantiles:
-            outputs[:, np.argsort(levels)] = np.sort(outputs, axis=1)
-        return outputs if np.iterable(self.quantiles) or len(levels) > 1 else outputs[:, 0]
+        """The mean or the quantile, with an axis for several targets, then for a list of quantiles.
+
+        Quantiles never cross.
+        """
+        outputs = self._outputs(X)
+        predictions = self.target_scale_.to_predictions(outputs).reshape(-1, *self.output_shape_)
+        levels = self.model_.folds[0][0].architecture.quantiles
+        if levels and min(levels) < max(levels):
+            order = np.argsort(levels[: self.output_shape_[-1]])
+            predictions[..., order] = np.sort(predictions, axis=-1)
+        return predictions
 
     def score(self, X: TableLike, y: TableLike, sample_weight: TableLike = None) -> float:
         """R², or with quantiles the mean of their D², the share of the pinball loss explained."""
         if self.quantiles is None:
             return float(super().score(X, y, sample_weight))
-        columns = self.predict(X).reshape(len(y), -1).T
+        levels = np.ravel(self.quantiles)
+        predictions = self.predict(X).reshape(len(y), -1, len(levels))
         scores = [
-            d2_pinball_score(y, column, sample_weight=sample_weight, alpha=level)
-            for column, level in zip(columns, np.ravel(self.quantiles), strict=True)
+            d2_pinball_score(y, predictions[..., place], sample_weight=sample_weight, alpha=level)
+            for place, level in enumerate(levels)
         ]
         return float(np.mean(scores))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        tags.target_tags.positive_only = self.loss == "poisson"
+        return tags
+
+    def _fitted_state(self) -> TabularRegressorKeys | None:
+        if "model_" not in vars(self):
+            return None
+        return {
+            "model": saved_state.model_state(self.model_),
+            "target": saved_state.target_state(self.target_scale_),
+            "output_shape": self.output_shape_,
+        }
+
+    def _restore_fitted(self, fitted: TabularRegressorKeys) -> None:
+        super()._restore_fitted(fitted)
+        self.target_scale_ = saved_state.target_from(fitted["target"])
+        self.output_shape_ = fitted["output_shape"]
+
+    @classmethod
+    def _upgraded(cls, state: Any, version: int) -> Any:
+        """In version 1, only the parameter showed that one quantile had come in a list."""
+        upgraded: Any = super()._upgraded(state, version)
+        if np.iterable(state.get("quantiles")):
+            upgraded["fitted"]["output_shape"] = upgraded["fitted"]["output_shape"] or (1,)
+        return upgraded
+
+    def _check_usable(self) -> None:
+        super()._check_usable()
+        self._checked_loss()
+        saved_state.check_target(self.target_scale_, self.output_shape_, self.model_)
+
+
+def _one_for_each_output(name: str, y: Array, loss: str, levels: tuple[float, ...]) -> Array:
+    """(n_rows, n_outputs): each target, once for each of the quantiles."""
+    columns = as_numbers(name, y).astype(np.float64).reshape(len(y), -1)
+    if loss == "poisson" and columns.min() < 0:
+        raise ValueError(f'{name} has the negative value {columns.min():g}, but loss="poisson"')
+    return columns.repeat(len(levels), axis=1) if len(levels) > 1 else columns

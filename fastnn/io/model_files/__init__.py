@@ -4,7 +4,7 @@ import importlib
 from typing import Any
 
 from fastnn.io.files import PathLike
-from fastnn.io.model_files import container, legacy
+from fastnn.io.model_files import container
 from fastnn.io.model_files.container import Contents, ModelFileError
 from fastnn.io.model_files.values import decode, encode
 from fastnn.model.saved_keys import MODEL_TYPES, VERSION
@@ -28,8 +28,6 @@ def save(model: Any, path: PathLike) -> None:
 
         check_is_fitted(model)
     tensors: dict[str, Array] = {}
-    if not isinstance(model, Saved):
-        return container.write(path, Contents(1, legacy.encode(model, "model", tensors), tensors))
     record = encode(model._state(), "model", tensors)
     contents = Contents(VERSION, record | {"type": name}, tensors)
     try:
@@ -60,8 +58,6 @@ def _model_of(contents: Contents) -> Any:
     if name not in MODEL_TYPES:
         raise ValueError(f"it holds a {name}")
     model_class = _public_class(name)
-    if not issubclass(model_class, Saved):
-        return legacy.decode(contents.model, contents.tensors)
     state = decode(contents.model | {"type": "record"}, dict(contents.tensors))
     if contents.version < VERSION:
         state = model_class._upgraded(state, contents.version)

@@ -1,0 +1,106 @@
+"""Tells copies of a row from separate observations that happen to be equal.
+
+A copy in another fold would show a network the answer, so copies are merged into one heavier row.
+But fifty sales of one shop are fifty observations, and each fold should get some of them. That
+holds whether they come as fifty rows or as one row of weight fifty.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastnn.estimators.tabular.reading.detection import Draft
+from fastnn.estimators.tabular.statistics import as_evidence
+from fastnn.support.arrays import Array
+
+FEW_ROWS = 50  # so few distinct rows cannot spare a fold of their own
+FEW_NUMBERS = 100  # a column with more distinct numbers measures something continuous
+FILLED_SHARE = 0.25  # of all combinations of values, past which rows coincide by chance
+DISAGREEMENT = 0.1  # of that between any two rows, past which equal rows count as separate
+MAX_COUNT = 1e9
+
+
+class Observations(NamedTuple):
+    rows: Array  # of the table; copies are gone, and a row that is a count may come several times
+    weights: Array  # in observations
+
+
+def _identify(columns: list[Array], n_rows: int) -> Array:
+    """For each row, a number from 0 up that only equal rows share. It compares 64-bit hashes."""
+    hashes = np.zeros(n_rows, np.uint64)
+    for values in columns:
+        hashes ^= (
+            np.where(np.isnan(values), np.nan, values + 0.0).astype(np.float64).view(np.uint64)
+        )
+        hashes ^= hashes >> np.uint64(32)
+        hashes *= np.uint64(0x9E3779B97F4A7C15)
+        hashes ^= hashes >> np.uint64(29)
+    return np.unique(hashes, return_inverse=True)[1]
+
+
+def _fills_its_space(drafts: list[Draft], one_of_each: Array) -> bool:
+    """Whether the distinct rows are a good share of all that their columns' values allow."""
+    log_combinations, limit = 0.0, np.log(len(one_of_each) / FILLED_SHARE)
+    for draft in drafts:
+        for values in draft.arrays():
+            counts = np.unique(values[one_of_each], return_counts=True)[1]
+            shares = counts / len(one_of_each)
+            log_combinations -= np.sum(shares * np.log(shares))
+            if log_combinations > limit or (values is draft.numbers and len(counts) > FEW_NUMBERS):
+                return False
+    return True
+
+
+def _disagreement(input_ids: Array, row_ids: Array, one_of_each_row: Array) -> Array:
+    """For each distinct input, the chance that two of its rows have different targets."""
+    sizes, repeats = np.bincount(input_ids), np.bincount(row_ids)
+    agreeing = np.bincount(input_ids[one_of_each_row], repeats * (repeats - 1.0))
+    pairs = sizes * (sizes - 1.0)
+    return np.asarray((pairs - agreeing) / np.maximum(pairs, 1))
+
+
+def find_observations(
+    drafts: list[Draft], Y: Array, weights: Array | None, n_folds: int, random: Any
+) -> Observations:
+    n_rows = len(Y)
+    given = np.ones(n_rows) if weights is None else weights
+    input_ids = _identify([values for draft in drafts for values in draft.arrays()], n_rows)
+    n_inputs = input_ids.max() + 1
+    if n_inputs == n_rows and weights is None:
+        return Observations(np.arange(n_rows), given)
+
+    target_ids = _identify(list(Y.reshape(n_rows, -1).T), n_rows)
+    _, firsts, row_ids = np.unique(target_ids * n_inputs + input_ids, True, True)
+    disagreement = _disagreement(input_ids, row_ids, firsts)
+    by_chance = 1 - np.sum(np.square(np.bincount(target_ids) / n_rows))
+    targets_disagree = disagreement.mean() > DISAGREEMENT * by_chance
+
+    # Where equal inputs have targets all of their own, an equal target is no coincidence.
+    targets_identify = target_ids.max() > len(firsts) / 2 and len(firsts) > max(
+        1.5 * n_inputs, FEW_ROWS
+    )
+    if targets_identify:
+        is_copy = np.ones(n_rows, bool)
+    elif (
+        targets_disagree
+        or n_inputs < min(FEW_ROWS, n_rows / 4)
+        or _fills_its_space(drafts, np.unique(input_ids, return_index=True)[1])
+    ):
+        whole = bool((given % 1 == 0).all())
+        if weights is not None and len(firsts) == n_rows and (whole or targets_disagree):
+            return _split_counts(given if whole else given / given.min(), n_folds, random)
+        is_copy = np.zeros(n_rows, bool)
+    else:
+        is_copy = disagreement[input_ids] == 0
+    originals = np.where(is_copy, firsts[row_ids], np.arange(n_rows))
+    rows = np.unique(originals)
+    return Observations(rows, as_evidence(np.bincount(originals, given / given.max())[rows]))
+
+
+def _split_counts(counts: Array, n_folds: int, random: Any) -> Observations:
+    """Deal each row's observations at random into one part for each fold."""
+    counts = counts * min(MAX_COUNT / counts.max(), 1)
+    whole = np.maximum(counts.round(), 1).astype(np.int64)
+    parts = random.multinomial(whole, np.full(n_folds, 1 / n_folds))  # (n_rows, n_folds)
+    rows, places = np.nonzero(parts)
+    return Observations(rows, parts[rows, places] * (counts / whole)[rows])
