@@ -55,7 +55,7 @@ class ClockFormat:
         """The whole column at once, if its dtype allows."""
         if column.dtype_kind != "m":
             return None
-        return np.asarray(column.values) / np.timedelta64(1, "s")
+        return np.asarray(np.asarray(column.values) / np.timedelta64(1, "s"))
 
     def describe(self) -> list[str]:
         return ["in seconds"]

@@ -30,7 +30,7 @@ THREE_NUMBERS = re.compile(r"\d{1,2}([-/.]) ?\d{1,2}\1 ?(\d\d|\d{4})")
 UNAMBIGUOUS = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d{4}[-/]\d\d|\d\d?/\d{4}|.*[a-zA-Z]{3}.*")
 
 
-class _FixedCentury(parser.parserinfo):  # type: ignore[misc]
+class _FixedCentury(parser.parserinfo):
     def convertyear(self, year: int, century_specified: bool = False) -> int:
         """Two digits mean 1969 to 2068, as in strptime. dateutil's range moves with the clock."""
         return year if century_specified or year > 99 else 1969 + (year - 69) % 100

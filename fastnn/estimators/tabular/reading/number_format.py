@@ -111,7 +111,7 @@ class NumberFormat:
         if isinstance(value, str):
             number = self._parse_text(value)
         elif isinstance(value, (Real, Decimal, np.bool_)) and not isinstance(value, np.timedelta64):
-            number = float(max(min(value, 10**150), -(10**150)) if type(value) is int else value)
+            number = _as_float(value)
         else:
             return None
         if number is not None and self.only_thousands and abs(number) < 1000:
@@ -152,6 +152,13 @@ class NumberFormat:
     def describe(self) -> list[str]:
         comma = ["decimal comma"] if self.decimal_mark == "," else []
         return comma + ([f"in {self.unit}"] if self.unit else [])
+
+
+def _as_float(value: Any) -> float:
+    try:
+        return float(value)
+    except OverflowError:  # Python's integers have no limit
+        return HUGE if value > 0 else -HUGE
 
 
 def _are_plain(texts: list[str]) -> bool:
