@@ -1,12 +1,14 @@
 """Builds the kernels: one Cython source, compiled for each instruction set and precision."""
 
 import os
+import sys
 import sysconfig
 from pathlib import Path
 
 import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
 KERNELS = Path("fastnn/_kernels")
 FLAGS = [
@@ -22,22 +24,46 @@ FLAGS = [
     "-DCYTHON_INLINE=inline __attribute__((always_inline))",
     "-DNPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION",
 ]
+LINK_FLAGS = []
+if sys.platform == "win32":
+    # For MinGW, which gets neither CFLAGS nor LDFLAGS, and does not align the stack for AVX.
+    FLAGS += ["-DMS_WIN64", "-Wa,-muse-unaligned-vector-move"]
+    LINK_FLAGS += ["-static"]
+
+# macOS names the targets of a cross build in ARCHFLAGS.
+TARGET = os.environ.get("ARCHFLAGS") or sysconfig.get_platform()
+UNIVERSAL = "universal2" in TARGET or ("x86_64" in TARGET and "arm64" in TARGET)
+AVX2 = ["-mavx2", "-mfma", "-mbmi"]
 INSTRUCTION_SETS = {"baseline": []}
-# macOS names the target of a cross build in ARCHFLAGS.
-if (os.environ.get("ARCHFLAGS") or sysconfig.get_platform()).endswith(("x86_64", "amd64")):
-    INSTRUCTION_SETS["avx2"] = ["-mavx2", "-mfma", "-mbmi"]
-    INSTRUCTION_SETS["avx512"] = INSTRUCTION_SETS["avx2"] + [
-        f"-mavx512{part}" for part in ("f", "dq", "vl", "bw")
-    ]
+if UNIVERSAL or "x86_64" in TARGET or "amd64" in TARGET:
+    INSTRUCTION_SETS["avx2"] = AVX2
+    INSTRUCTION_SETS["avx512"] = AVX2 + [f"-mavx512{part}" for part in ("f", "dq", "vl", "bw")]
+if UNIVERSAL:  # the ARM half of each file must not see these flags
+    for flags in INSTRUCTION_SETS.values():
+        flags[:] = [part for flag in flags for part in ("-Xarch_x86_64", flag)]
+
+
+class BuildKernels(build_ext):
+    def build_extensions(self) -> None:
+        if self.compiler.compiler_type == "msvc":
+            self.warn(
+                "fastnn's kernels use GCC's vector types, which MSVC lacks, so it will run on "
+                "numpy. For the kernels, install MinGW-w64 and build with: pip install . "
+                "--config-settings=--global-option=build_ext "
+                "--config-settings=--global-option=--compiler=mingw32"
+            )
+            return
+        super().build_extensions()
 
 
 def kernel(name: str, flags: list[str]) -> Extension:
     return Extension(
         f"fastnn._kernels.{name}",
-        [(KERNELS / f"{name}.pyx").as_posix()],
-        include_dirs=[str(KERNELS), numpy.get_include()],
-        depends=[header.as_posix() for header in KERNELS.glob("*.h")],
+        [(KERNELS / f"{name.replace('.', '/')}.pyx").as_posix()],
+        include_dirs=[str(KERNELS / "simd"), numpy.get_include()],
+        depends=[header.as_posix() for header in KERNELS.glob("simd/*.h")],
         extra_compile_args=FLAGS + flags,
+        extra_link_args=LINK_FLAGS,
     )
 
 
@@ -47,7 +73,7 @@ variants = [
     for bits in (32, 64)
 ]
 extensions = cythonize(
-    [kernel("cpu", []), kernel("pool", []), *variants],
+    [kernel("cpu", []), kernel("threads.pool", []), *variants],
     build_dir="build",
     compiler_directives={
         "language_level": 3,
@@ -61,4 +87,8 @@ for extension in extensions:
     # Without a compiler the package still installs, and says at run time that it uses numpy.
     extension.optional = True
 
-setup(ext_modules=extensions, options={"build_ext": {"parallel": os.cpu_count()}})
+setup(
+    ext_modules=extensions,
+    cmdclass={"build_ext": BuildKernels},
+    options={"build_ext": {"parallel": os.cpu_count()}},
+)

@@ -9,6 +9,8 @@ import numpy as np
 from hypothesis import strategies as st
 
 import fastnn
+from fastnn.backends.state import OptimizerState
+from fastnn.model.passes import passes_of
 from fastnn.spec.activations import ACTIVATIONS
 from fastnn.spec.losses import LOSSES
 
@@ -30,14 +32,18 @@ def targets_for(loss, n_rows, n_out, rng):
     return rng.dirichlet(np.ones(n_out), n_rows) if n_out > 1 else rng.random(n_rows)
 
 
-def problem(sizes, n_rows, activation="tanh", loss="squared_error", dtype="float64", seed=0):
+def problem(
+    sizes, n_rows, activation="tanh", loss="squared_error", dtype="float64", seed=0, **kinds
+):
     rng = np.random.default_rng(seed)
     sizes = [*sizes[:-1], max(sizes[-1], 1 + (loss == "cross_entropy"))]
     levels = rng.uniform(0.1, 0.9, sizes[-1]) if loss == "quantile" else 0.5
     net = fastnn.Network(
-        sizes, activation, loss, dtype=dtype, seed=seed, huber_delta=0.7, quantile=levels
+        sizes, activation, loss, dtype=dtype, seed=seed, huber_delta=0.7, quantile=levels, **kinds
     )
     net.biases = [rng.normal(0, 0.2, size) for size in sizes[1:]]
+    net.gains = [rng.uniform(0.5, 1.5, gains.shape) for gains in net.gains]
+    net.shifts = [rng.normal(0, 0.2, shifts.shape) for shifts in net.shifts]
     X = rng.normal(size=(n_rows, sizes[0])).astype(dtype)
     return net, X, targets_for(loss, n_rows, sizes[-1], rng)
 
@@ -46,10 +52,30 @@ def problem(sizes, n_rows, activation="tanh", loss="squared_error", dtype="float
 def problems(draw, dtype, activations=tuple(ACTIVATIONS), losses=tuple(LOSSES), widths=None):
     widths = st.sampled_from(widths or EDGES + LARGE_EDGES)
     sizes = draw(st.lists(widths, min_size=2, max_size=5))
+    residual = len(sizes) > 2 and draw(st.integers(0, 3)) == 3
+    if residual:
+        at = draw(st.integers(1, len(sizes) - 2))
+        sizes[at:at] = [sizes[at]] * draw(st.integers(1, 2))
+    # Standardising a few units magnifies their rounding.
+    layer_norm = min(sizes[1:-1], default=0) >= 8 and draw(st.integers(0, 3)) == 3
     names = [draw(st.sampled_from(activations)) for _ in sizes[2:]]
     n_rows = draw(st.sampled_from([*EDGES, *LARGE_EDGES, 1100]))
     loss, seed = draw(st.sampled_from(losses)), draw(st.integers(0, 1000))
-    return problem(sizes, n_rows, names, loss, dtype, seed)
+    return problem(
+        sizes, n_rows, names, loss, dtype, seed, residual=residual, layer_norm=layer_norm
+    )
+
+
+def new_state(net, method):
+    n_moments = {"plain": 0, "adam": 2}.get(method, 1)
+    return OptimizerState(method, 1, 0, 0, *(np.zeros_like(net.params) for _ in range(n_moments)))
+
+
+def descend(net, data, rule, rates):
+    """Epochs straight from the backend, without the checks of `train`. Returns their losses."""
+    passes, n_threads = passes_of(net)
+    state = new_state(net, rule.method)
+    return passes.descend(data, rule, state, None, np.array(rates, float), np.inf, n_threads)
 
 
 def assert_close(actual, expected, tolerance):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import scipy.sparse
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from problems import (
     EDGES,
@@ -11,12 +11,15 @@ from problems import (
     SMOOTH_LOSSES,
     TOLERANCE,
     assert_close,
+    descend,
     on_numpy,
     problem,
     problems,
 )
 
 import fastnn
+from fastnn.backends.interface import Rule
+from fastnn.model.dataset import as_dataset
 from fastnn.model.passes import passes_of
 
 pytestmark = pytest.mark.usefixtures("native_backend")
@@ -61,12 +64,48 @@ def test_kinks_in_single_precision(activation, loss, sizes):
 
 
 @given(st.data())
+def test_relu_gradients_in_single_precision(data):
+    """Rows that put a unit within rounding of its kink get no weight."""
+    net, X, Y = data.draw(problems("float32", ("relu",), SMOOTH_LOSSES))
+    weights = clear_of_kinks(net, X)
+    assume(weights.any())
+    expected = on_numpy(net.loss_and_grad, X, Y, 0.3, weights)[1]
+    assert_close(net.loss_and_grad(X, Y, 0.3, weights)[1], expected, TOLERANCE["float32"])
+
+
+def clear_of_kinks(net, X):
+    """For each row, whether the same units are on when all are nudged one way and the other."""
+    states = []
+    for nudge in (-1e-4, 1e-4):
+        for number in range(len(net.activations)):
+            nudged = net.copy("float64")
+            (nudged.shifts or nudged.biases)[number][:] += nudge
+            inputs = nudged.layer_outputs(X)
+            skips = (
+                net.architecture.residual and number and net.sizes[number] == net.sizes[number + 1]
+            )
+            states.append(inputs[number] - (inputs[number - 1] if skips else 0) > 0)
+    lower, upper = states[: len(states) // 2], states[len(states) // 2 :]
+    same = [(low == high).all(axis=1) for low, high in zip(lower, upper, strict=True)]
+    return np.all([np.ones(len(X), bool), *same], axis=0)
+
+
+@given(st.data(), st.booleans())
+def test_vector_jacobian_products(dtype, data, sparse):
+    net, X, _ = data.draw(without_ties(dtype))
+    d_logits = np.random.default_rng(0).normal(size=(len(X), net.sizes[-1]))
+    ours = net.vjp(scipy.sparse.csr_array(X) if sparse else X, d_logits)
+    for pair in zip(ours, on_numpy(net.vjp, X, d_logits), strict=True):
+        assert_close(*pair, TOLERANCE[dtype])
+
+
+@given(st.data())
 def test_jacobians(dtype, data):
     net, X, _ = data.draw(without_ties(dtype, widths=EDGES[:17]))
     X = X[:130]
 
     def jacobians():
-        return net.jacobian(X, logits=True), passes_of(net)[0].parameter_jacobian(X, 2)
+        return net.jacobian(X, logits=True), passes_of(net)[0].parameter_jacobian(X, None, 2)
 
     for ours, theirs in zip(jacobians(), on_numpy(jacobians), strict=True):
         assert_close(ours, theirs, TOLERANCE[dtype])
@@ -96,9 +135,9 @@ def test_products_that_skip_zeros(dtype, sizes, n_rows, density):
     np.testing.assert_array_equal(net.predict(X), on_numpy(net.predict, X))
     expected = on_numpy(net.loss_and_grad, X, Y)[1]
     assert_close(net.loss_and_grad(X, Y)[1], expected, TOLERANCE[dtype])
-    twin, options = net.copy(), {"learning_rate": 1.0, "max_iter": 1, "batch_size": n_rows}
-    fastnn.train(net, X, Y, "sgd", **options)
-    on_numpy(fastnn.train, twin, X, Y, "sgd", **options)
+    twin, data = net.copy(), as_dataset(net.architecture, net.dtype, X, Y)
+    descend(net, data, Rule("plain", n_rows, 1, 0), [1.0])
+    on_numpy(descend, twin, data, Rule("plain", n_rows, 1, 0), [1.0])
     assert_close(net.params, twin.params, TOLERANCE[dtype])
 
 
@@ -168,20 +207,27 @@ def test_epochs(dtype, data, method, options, sparse):
         ([1500, 8], 98, 49),
         ([30, 200, 900], 150, 75),
         ([600, 600, 300, 3], 1700, 1600),
+        ([20, 300, 300, 2], 90, 45),
+        ([9000, 20, 3], 40, 13),
+        ([40, 30, 5000], 70, 35),
     ],
 )
 @pytest.mark.parametrize("activation", ["gelu", "relu"])
 def test_the_same_bits_on_any_number_of_threads(dtype, sizes, n_rows, batch_size, activation):
-    start, X, Y = problem(sizes, n_rows, activation, "cross_entropy", dtype)
+    deep = len(sizes) > 3 and sizes[1] == sizes[2]
+    kinds = {"residual": deep, "layer_norm": deep and activation == "gelu"}
+    start, X, Y = problem(sizes, n_rows, activation, "cross_entropy", dtype, **kinds)
+    options = {"batch_size": batch_size, "dropout": 0.1, "l2": 0.5, "max_iter": 2, "seed": 0}
 
     def results(n_threads):
         net = start.copy()
         with fastnn.config_context(n_threads=n_threads):
-            run = fastnn.train(net, X, Y, batch_size=batch_size, dropout=0.1, max_iter=2, seed=0)
-            return net.params, run.loss_curve, net.predict(X), *net.loss_and_grad(X, Y, 1.0)
+            curve = fastnn.train(net, X, Y, "adam", **options).loss_curve
+            outputs = net.predict(X)
+            return net.params, curve, outputs, *net.loss_and_grad(X, Y, 1.0), *net.vjp(X, outputs)
 
     alone = results(1)
-    for n_threads in (2, 8):
+    for n_threads in (2, 7, 64):
         for ours, expected in zip(results(n_threads), alone, strict=True):
             np.testing.assert_array_equal(ours, expected)
 

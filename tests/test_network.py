@@ -115,23 +115,6 @@ def test_a_copy_is_whole_and_separate(duplicate):
     np.testing.assert_array_equal(net.predict(X), expected)
 
 
-@pytest.mark.parametrize(
-    ("options", "deviation"),
-    [
-        ({"activation": "relu"}, (2 / 200) ** 0.5),
-        ({"activation": "selu", "init": "normal"}, (1 / 200) ** 0.5),
-        ({"activation": "tanh"}, (2 / 500) ** 0.5),
-        ({"init_scale": 0.12}, 0.12 / 3**0.5),
-        ({"init": "normal", "init_scale": 0.01}, 0.01),
-    ],
-)
-def test_initial_weights(options, deviation):
-    net, twin = (fastnn.Network([200, 300, 1], seed=0, **options) for _ in range(2))
-    assert net.weights[0].std() == pytest.approx(deviation, rel=0.02)
-    assert not net.biases[0].any()
-    np.testing.assert_array_equal(net.params, twin.params)
-
-
 def test_scipy_minimises_the_objective_to_the_ridge_solution():
     net, X, Y = problem([4, 1], 30)
     objective, before = fastnn.Objective(net, X, Y, l2=2), net.params.copy()

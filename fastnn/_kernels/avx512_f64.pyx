@@ -1,1 +1,1 @@
-include "passes.pxi"
+include "bindings/module.pxi"

@@ -1,18 +1,26 @@
-"""Which backend runs, and on how many threads."""
+"""Which backend runs, on how many threads, and in what precision it multiplies."""
 
 import functools
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastnn.backends import BACKENDS, fastest_backend, why_unavailable
 from fastnn.support.options import check_choice, check_count
 
 MAX_THREADS = 256
+MATMULS = ("float32", "bfloat16")
 
-_chosen: ContextVar[tuple[str, int] | None] = ContextVar("fastnn_config", default=None)
+
+class Settings(NamedTuple):
+    backend: str
+    n_threads: int
+    matmul: str
+
+
+_chosen: ContextVar[Settings | None] = ContextVar("fastnn_config", default=None)
 
 
 def _checked_backend(name: str, backend: Any) -> str:
@@ -50,31 +58,43 @@ def _default_threads() -> int:
     return _checked_threads("FASTNN_NUM_THREADS", int(count) if count.isdecimal() else count)
 
 
+def _default_matmul() -> str:
+    name = os.environ.get("FASTNN_MATMUL", "").strip().lower()
+    return check_choice("FASTNN_MATMUL", name or "float32", MATMULS)
+
+
 @functools.cache
-def _defaults() -> tuple[str, int]:
-    return _default_backend(), _default_threads()
+def _defaults() -> Settings:
+    return Settings(_default_backend(), _default_threads(), _default_matmul())
 
 
-def settings() -> tuple[str, int]:
-    """The backend and the thread count in force."""
+def settings() -> Settings:
+    """Those in force."""
     return _chosen.get() or _defaults()
 
 
 def get_config() -> dict[str, Any]:
-    """The backend and the thread count that a call made here would use."""
-    return dict(zip(("backend", "n_threads"), settings(), strict=True))
+    """The settings that a call made here would use."""
+    return settings()._asdict()
 
 
 @contextmanager
-def config_context(*, backend: str | None = None, n_threads: int | None = None) -> Iterator[None]:
-    """Choose the backend or the thread count, for this thread and this block only."""
+def config_context(
+    *, backend: str | None = None, n_threads: int | None = None, matmul: str | None = None
+) -> Iterator[None]:
+    """Change some settings, for this thread and this block only.
+
+    matmul="bfloat16" allows large products to round their operands, where that is faster.
+    """
     if backend is None:
         chosen = settings()
     else:  # the default backend is not consulted, so asking for numpy never warns
-        outer = _chosen.get()
-        chosen = _checked_backend("backend", backend), outer[1] if outer else _default_threads()
+        outer = _chosen.get() or Settings(backend, _default_threads(), _default_matmul())
+        chosen = outer._replace(backend=_checked_backend("backend", backend))
     if n_threads is not None:
-        chosen = chosen[0], _checked_threads("n_threads", n_threads)
+        chosen = chosen._replace(n_threads=_checked_threads("n_threads", n_threads))
+    if matmul is not None:
+        chosen = chosen._replace(matmul=check_choice("matmul", matmul, MATMULS))
     token = _chosen.set(chosen)
     try:
         yield

@@ -1,6 +1,7 @@
 """What a backend offers: a handful of whole passes, so that it is free to fuse them.
 
-Callers have checked shapes and values. Inputs may have any numeric dtype and any strides.
+Callers have checked shapes and values, unless a method says that it does so itself. Arrays may have
+any numeric dtype and any strides.
 """
 
 from dataclasses import dataclass
@@ -10,14 +11,32 @@ from fastnn.backends.state import OptimizerState
 from fastnn.support.arrays import Array, Rows
 
 
+@dataclass(frozen=True, slots=True)
+class Units:
+    """A change of variables, applied to rows as they are read, in float64 before any rounding.
+
+    An input x becomes (x - input_shift) * input_scale, and a target likewise.
+    """
+
+    input_shift: Array  # float64 (n_in,)
+    input_scale: Array  # float64 (n_in,)
+    target_shift: Array | None = None  # float64 (n_out,)
+    target_scale: Array | None = None  # float64 (n_out,)
+    output_weights: Array | None = None  # (n_out,): multiplies each output's loss
+    loss_parameters: Array | None = None  # (n_out,): in place of the architecture's
+    penalties: Array | None = None  # (n_params,), in their dtype: multiplies each weight's penalty
+
+
 @dataclass(slots=True)
 class Dataset:
-    X: Rows
-    Y: Array
+    X: Rows  # (n_rows, n_in)
+    Y: Array  # (n_rows, n_out), or (n_rows,)
     labelled: bool  # Y holds class indices
-    weights: Array | None
+    weights: Array | None  # (n_rows,), or (n_rows, n_out). A target of weight 0 may be NaN
     total_weight: float
     label_smoothing: float
+    frozen: frozenset[int] = frozenset()  # the numbers of the layers whose gradient counts as zero
+    units: Units | None = None
 
 
 @dataclass(slots=True)
@@ -41,11 +60,36 @@ class Rule:
     dropout: tuple[float, ...] = ()  # for each hidden layer
 
 
+class Stepper(Protocol):
+    """Single updates. It keeps its scratch, and changes the parameters and the state in place.
+
+    The rule's `mean_weight` and `penalty` are read at each call, and the rest of it only once. An
+    update returns the batch's objective from before it, or NaN on divergence.
+    """
+
+    def step(self, X: object, Y: object, rate: float, n_threads: int, /) -> float | None:
+        """A short cut that takes anything. None, with nothing changed, asks for `step_checked`."""
+
+    def step_checked(self, data: Dataset, rate: float, n_threads: int, /) -> float: ...
+
+    def forward(self, X: Rows, n_threads: int, /) -> Array | None:
+        """The logits, with dropout, as `Passes.predict` gives them. It keeps the activations."""
+
+    def backward(self, d_logits: object, rate: float, n_threads: int, /) -> float | None:
+        """Update from the derivatives of the batch's whole loss. The objective is then the penalty.
+
+        None, with nothing changed, unless they are a plain, finite array for the last `forward`.
+        """
+
+
 class Passes(Protocol):
     """Built from an architecture and a parameter vector, which it reads and updates in place.
 
-    The first three passes return None if X holds a NaN or an infinity.
+    The passes that may return None do so if X holds a NaN or an infinity.
     """
+
+    def pack(self) -> None:
+        """Prepare the weights for many predictions. They must not change afterwards."""
 
     def predict(self, X: Rows, logits: bool, n_threads: int, /) -> Array | None:
         """Takes any array, and gives None unless `is_clean`: that test is cheaper here."""
@@ -56,17 +100,44 @@ class Passes(Protocol):
     def input_jacobian(self, X: Rows, n_threads: int, /) -> Array | None:
         """Of the logits: (rows, outputs, inputs)."""
 
-    def parameter_jacobian(self, X: Array, n_threads: int, /) -> Array:
+    def parameter_jacobian(self, X: Array, units: Units | None, n_threads: int, /) -> Array:
         """Of the logits: (parameters, outputs, rows)."""
 
     def surely_finite(self, values: Array, n_threads: int, /) -> bool:
         """A quick look. It may be False merely for the array's precision or layout."""
 
-    def sum_losses(self, data: Dataset, gradient: Array | None, n_threads: int, /) -> float:
-        """The weighted sum of the rows' losses. Its gradient is added to `gradient`."""
+    def evaluate(
+        self,
+        data: Dataset,
+        total_weight: float,
+        l2: float,
+        gradient: Array | None,
+        n_threads: int,
+        /,
+    ) -> float:
+        """(sum_i w_i loss_i + l2 / 2 sum(W**2)) / total_weight, or NaN if X is not finite.
 
-    def penalize(self, gradient: Array | None, scale: float, penalty: float, /) -> float:
-        """Set gradient to scale * gradient + penalty * W, and return sum(W**2)."""
+        Its gradient overwrites `gradient`, (n_params,).
+        """
+
+    def vjp(
+        self, X: Rows, d_logits: Array, gradient: Array, to_inputs: bool, n_threads: int, /
+    ) -> Array | None:
+        """Backpropagate (rows, n_out). The sum over the rows overwrites `gradient`, (n_params,).
+
+        Returns the derivatives by X, which have no rows unless `to_inputs`. It gives None if
+        `d_logits` is not finite, too.
+        """
+
+    def stepper(
+        self,
+        rule: Rule,
+        state: OptimizerState,
+        frozen: frozenset[int],
+        penalties: Array | None = None,
+        /,
+    ) -> Stepper:
+        """`frozen` is as in `Dataset`, and `penalties` as in `Units`."""
 
     def descend(
         self,
@@ -79,8 +150,9 @@ class Passes(Protocol):
         n_threads: int,
         /,
     ) -> list[float]:
-        """Run an epoch for each rate, and return each one's mean of the batches' objectives.
+        """Run epochs, and return each one's mean of the batches' objectives.
 
-        The last epoch is cut short when the time is up, or on divergence, when its loss is not
-        finite. The weights always stay finite.
+        `rates` is float64 (n_epochs,), or (n_epochs, n_points) for rates at evenly spaced points
+        from each epoch's start to its end. The last epoch is cut short when the time is up, or on
+        divergence, when its loss is not finite. The weights always stay finite.
         """

@@ -72,8 +72,13 @@ class Network(Saved):
         init_scale: float | None = None,
         huber_delta: float = 1.0,
         quantile: float | Sequence[float] = 0.5,
+        residual: bool = False,
+        layer_norm: bool = False,
     ) -> None:
-        self._allocate(Architecture.checked(sizes, activation, loss, huber_delta, quantile), dtype)
+        architecture = Architecture.checked(
+            sizes, activation, loss, huber_delta, quantile, residual, layer_norm
+        )
+        self._allocate(architecture, dtype)
         initialize(self, init, init_scale, seed)
 
     def _allocate(self, architecture: Architecture, dtype: DTypeLike) -> None:
@@ -86,7 +91,7 @@ class Network(Saved):
     def _hold(self, architecture: Architecture, params: Array) -> None:
         self._architecture, self._n_in = architecture, architecture.sizes[0]
         self._params = params
-        self._opened: dict[str, Passes] = {}
+        self._opened: dict[tuple[str, str], Passes] = {}  # by backend and matmul
         self._draw: tuple[float, int] | None = None  # see `mark_as_drawn`
         self.optimizer_state = None
 
@@ -159,7 +164,7 @@ class Network(Saved):
 
     @property
     def params(self) -> Array:
-        """Every layer's weights, then its biases, as one writable vector."""
+        """Every layer's weights, its biases, and any gains and shifts, as one writable vector."""
         return self._params.view()
 
     @params.setter
@@ -184,8 +189,28 @@ class Network(Saved):
     def biases(self, layers: Sequence[TableLike]) -> None:
         assign("biases", self.biases, layers)
 
+    @property
+    def gains(self) -> Sequence[Array]:
+        """With `layer_norm`, for each hidden layer, a (width,) view of `params`."""
+        return LayerViews(self._architecture.views("gains", self._params))
+
+    @gains.setter
+    def gains(self, layers: Sequence[TableLike]) -> None:
+        assign("gains", self.gains, layers)
+
+    @property
+    def shifts(self) -> Sequence[Array]:
+        """With `layer_norm`, for each hidden layer, a (width,) view of `params`."""
+        return LayerViews(self._architecture.views("shifts", self._params))
+
+    @shifts.setter
+    def shifts(self, layers: Sequence[TableLike]) -> None:
+        assign("shifts", self.shifts, layers)
+
     def thetas(self) -> list[Array]:
         """For each layer, a new (n_out, 1 + n_in) matrix with the bias in column 0."""
+        if self._architecture.residual or self._architecture.layer_norm:
+            raise ValueError("Theta matrices cannot hold residual connections or layer_norm")
         return [np.column_stack([b, w.T]) for w, b in zip(self.weights, self.biases, strict=True)]
 
     def copy(self, dtype: DTypeLike | None = None) -> Self:
@@ -226,9 +251,10 @@ class Network(Saved):
     def __repr__(self) -> str:
         names = self.activations
         activation = names[0] if len(set(names)) == 1 else list(names)
+        flags = [name for name in ("residual", "layer_norm") if getattr(self._architecture, name)]
         return (
             f"Network({list(self.sizes)}, activation={activation!r}, loss={self.loss!r}, "
-            f"dtype={self.dtype.name!r})"
+            f"dtype={self.dtype.name!r}{''.join(f', {name}=True' for name in flags)})"
         )
 
     def predict(self, X: TableLike, *, logits: bool = False) -> Array:
@@ -236,9 +262,14 @@ class Network(Saved):
         passes, n_threads = passes_of(self)
         if type(X) is np.ndarray and (outputs := passes.predict(X, logits, n_threads)) is not None:
             return outputs
+        return self._predict_unusual(passes, X, logits, n_threads)
+
+    def _predict_unusual(self, passes: Passes, X: TableLike, logits: bool, n_threads: int) -> Array:
+        """For all but a plain array of finite numbers."""
         if is_lazy(X):
             return predict_lazily(self, X, logits)
-        outputs = passes.predict(X := self._rows(X), logits, n_threads)
+        X = self._rows(X)
+        outputs = passes.predict(X, logits, n_threads)
         return self._refuse(X) if outputs is None else outputs
 
     def layer_outputs(self, X: TableLike) -> list[Array]:
@@ -267,12 +298,30 @@ class Network(Saved):
         l2 = check_number("l2", l2)
         data = as_dataset(self._architecture, self.dtype, X, Y, sample_weight)
         check_total_weight(data.total_weight)
-        gradient = aligned_zeros(len(self._params), self.dtype)
+        gradient = np.empty_like(self._params)
         value = evaluate(self, data, data.total_weight, l2, gradient)
-        # A flaw in an input spoils the gradient of all its weights, so X needs no second reading.
-        if not np.isfinite(gradient[: self._n_in * self.sizes[1] : self.sizes[1]]).all():
+        if math.isnan(value):  # the pass has checked X, or else it has overflowed
             check_finite("X", data.X, self.dtype)
         return value, gradient
+
+    def vjp(self, X: TableLike, d_logits: TableLike) -> tuple[Array, Array]:
+        """Backpropagate derivatives by the logits, (n_rows, n_out), to the parameters and to X.
+
+        The first result is summed over the rows, and laid out as `params`. The second is
+        (n_rows, n_in).
+        """
+        X, deltas = self._rows(X), as_numbers("d_logits", d_logits)
+        shape = X.shape[0], self.sizes[-1]
+        if deltas.shape != shape and (deltas.shape, 1) != (shape[:1], shape[1]):
+            raise ValueError(f"d_logits must have the logits' shape {shape}, got {deltas.shape}")
+        require_memory(math.prod(X.shape) * self.dtype.itemsize, "the derivatives by X")
+        passes, n_threads = passes_of(self)
+        d_params = np.empty_like(self._params)
+        d_inputs = passes.vjp(X, deltas.reshape(shape), d_params, True, n_threads)
+        if d_inputs is None:
+            check_finite("d_logits", deltas, self.dtype)
+            self._refuse(X)
+        return d_params, d_inputs
 
     def _rows(self, X: TableLike) -> Rows:
         return as_rows(X, self._n_in, self.dtype)

@@ -16,10 +16,12 @@ if TYPE_CHECKING:
 
 def passes_of(network: "Network") -> tuple[Passes, int]:
     """The configured backend's passes over these parameters, and the threads they may use."""
-    name, n_threads = settings()
-    if name not in network._opened:
-        network._opened[name] = open_passes(name, network._architecture, network._params)
-    return network._opened[name], n_threads
+    backend, n_threads, matmul = settings()
+    passes = network._opened.get((backend, matmul))
+    if passes is None:
+        passes = open_passes(backend, network._architecture, network._params, matmul)
+        network._opened[backend, matmul] = passes
+    return passes, n_threads
 
 
 def evaluate(
@@ -27,11 +29,7 @@ def evaluate(
 ) -> float:
     """(sum_i w_i loss_i + l2 / 2 sum(W**2)) / total_weight. Its gradient overwrites `gradient`."""
     passes, n_threads = passes_of(network)
-    if gradient is not None:
-        gradient[:] = 0
-    total = passes.sum_losses(data, gradient, n_threads)
-    squares = passes.penalize(gradient, 1 / total_weight, l2 / total_weight)
-    return (total + 0.5 * l2 * squares if l2 else total) / total_weight
+    return passes.evaluate(data, total_weight, l2, gradient, n_threads)
 
 
 def require_finite(network: "Network", name: str, values: Rows, locate: bool = True) -> None:

@@ -52,7 +52,7 @@ def sum_jacobian_products(data: Dataset, network: Network, seconds: float) -> Ar
     for rows in row_tiles(len(data.Y), n_params * n_out, max(MIN_JACOBIAN_ROWS // n_out, 1)):
         if time.monotonic() > deadline:
             return None
-        jacobian = passes.parameter_jacobian(dense(data.X[rows]), n_threads)  # (params, out, rows)
+        jacobian = passes.parameter_jacobian(dense(data.X[rows]), data.units, n_threads)
         if data.weights is not None:
             jacobian *= np.sqrt(data.weights[rows], dtype=np.float64)
         with np.errstate(all="ignore"):

@@ -11,7 +11,7 @@ from fastnn.support.arrays import Array
 
 class Activation(NamedTuple):
     apply: Callable[[Array], tuple[Array, Array]]
-    # Initial weights have variance gain / n_in, or with no gain, 2 / (n_in + n_out).
+    # Deep networks start with weights of variance gain / n_in. No gain means 1.
     gain: float | None = None
 
 
@@ -70,14 +70,19 @@ def softplus(z: Array) -> tuple[Array, Array]:
     return np.maximum(z, 0) + np.log1p(np.exp(-np.abs(z))), logistic(z)
 
 
+def sin(z: Array) -> tuple[Array, Array]:
+    return np.sin(z), np.cos(z)
+
+
 ACTIVATIONS = {
     "identity": Activation(identity),
     "relu": Activation(relu, gain=2),
     "leaky_relu": Activation(leaky_relu, gain=2),
     "sigmoid": Activation(sigmoid),
     "tanh": Activation(tanh),
-    "selu": Activation(selu, gain=1),
+    "selu": Activation(selu),
     "gelu": Activation(gelu, gain=2),
     "silu": Activation(silu, gain=2),
     "softplus": Activation(softplus, gain=2),
+    "sin": Activation(sin),
 }

@@ -1,0 +1,1 @@
+"""The thread pool, and the pacing and timing of passes."""

@@ -1,0 +1,1 @@
+"""The numpy backend: the fallback, and the readable specification of the kernels."""
