@@ -18,7 +18,11 @@ def assign(name: str, targets: Sequence[Array], sources: Sequence[TableLike]) ->
     for target, array in zip(targets, arrays, strict=True):
         check_finite(name, array, target.dtype)
     # A source may be a view of another target.
-    for target, array in zip(targets, [np.array(array) for array in arrays], strict=True):
+    arrays = [
+        np.array(array) if any(np.may_share_memory(array, target) for target in targets) else array
+        for array in arrays
+    ]
+    for target, array in zip(targets, arrays, strict=True):
         target[...] = array
 
 
