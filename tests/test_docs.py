@@ -22,6 +22,8 @@ def run_examples(page):
 
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, monkeypatch):
+    if "import torch" in examples(page):
+        pytest.importorskip("torch")
     matplotlib.use("agg")
     monkeypatch.chdir(tmp_path)
     assert run_examples(page)  # each page asserts what it shows
