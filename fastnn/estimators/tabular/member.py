@@ -157,7 +157,7 @@ def train_member(
         if (
             judged is not None
             and done > 0.05
-            and (loss := passes.sum_losses(judged, None, n_threads)) < best_loss
+            and (loss := passes.evaluate(judged, 1.0, 0.0, None, n_threads)) < best_loss
         ):
             best_loss, best_params = loss, network.params.copy()
 
