@@ -38,11 +38,15 @@ def require_plain(network: Network, destination: str) -> None:
 def to_onnx(model: Any, path: PathLike) -> None:
     """Write an ONNX graph from "X" to "outputs", or for a classifier to "probabilities", "label".
 
-    A multilabel classifier's probabilities are its "outputs". Needs the `onnx` extra.
+    A multilabel classifier's probabilities are its "outputs". A tabular estimator has an input for
+    each column in place of "X". Needs the `onnx` extra.
     """
     from fastnn.io.onnx import onnx_bytes
 
-    write_atomically(path, onnx_bytes(network_of(model), _classes_of(model)))
+    if hasattr(model, "_onnx_bytes"):  # the tabular estimators add their columns and their encoding
+        write_atomically(path, model._onnx_bytes())
+    else:
+        write_atomically(path, onnx_bytes(network_of(model), _classes_of(model)))
 
 
 def to_c(model: Any, path: PathLike, name: str = "model") -> None:

@@ -1,7 +1,8 @@
 """ONNX export, in the model's own precision."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -13,32 +14,61 @@ from fastnn.spec.layers import NORM_EPSILON, Dense, LayerNorm
 from fastnn.spec.losses import LOSSES
 from fastnn.support.arrays import Array, DType
 
-OPSET, IR_VERSION = 17, 8
+OPSETS, IR_VERSION = {"": 17, "ai.onnx.ml": 3}, 8
 MAX_BYTES = 2**31 - 2**20  # a protocol buffer's limit, less room for the graph
 
 
 class Graph:
-    """Collects nodes. An operand is the name of an earlier result, a number or an array."""
+    """Collects nodes. An operand is the name of an earlier result, a number or an array.
 
-    def __init__(self, dtype: DType) -> None:
-        self.dtype, self.real = dtype, helper.np_dtype_to_tensor_dtype(dtype)
+    `taken` has the names of the inputs, which users chose, and which nothing else may have.
+    """
+
+    def __init__(self, dtype: DType, taken: Iterable[str] = ()) -> None:
+        self.dtype = dtype  # of the operands that are plain numbers
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
-        self._n_bytes = 0
+        self._names, self._n_bytes = set(taken), 0
 
-    def __call__(self, operator: str, *operands: str | float | Array, **attributes: Any) -> str:
-        names = [x if isinstance(x, str) else self._constant(x) for x in operands]
-        result = attributes.pop("result", f"{operator.lower()}_{len(self.nodes)}")
-        self.nodes.append(helper.make_node(operator, names, [result], **attributes))
-        return str(result)
+    @property
+    def real(self) -> int:
+        return int(helper.np_dtype_to_tensor_dtype(self.dtype))
 
-    def _constant(self, value: float | Array) -> str:
-        name = f"constant_{len(self.constants)}"
+    @contextmanager
+    def in_precision(self, dtype: DType) -> Iterator[None]:
+        outer, self.dtype = self.dtype, dtype
+        yield
+        self.dtype = outer
+
+    def __call__(
+        self,
+        operator: str,
+        *operands: str | float | Array,
+        result: str | None = None,
+        n_results: int = 1,
+        **attributes: Any,
+    ) -> str:
+        """Add a node, and return the name of its first result."""
+        names = [x if isinstance(x, str) else self.constant(x) for x in operands]
+        wanted = result or f"{operator.lower()}_{len(self.nodes)}"
+        results = [self._free_name(wanted) for _ in range(n_results)]
+        self.nodes.append(helper.make_node(operator, names, results, **attributes))
+        return results[0]
+
+    def constant(self, value: float | Array, name: str | None = None) -> str:
+        """One that is also declared as an input is that input's default."""
+        name = self._free_name(name or f"constant_{len(self.constants)}")
         array = value if isinstance(value, np.ndarray) else np.array(value, self.dtype)
         self._n_bytes += array.nbytes
         if self._n_bytes > MAX_BYTES:
             raise ValueError("an ONNX file holds at most 2 GiB, and this model is larger")
         self.constants.append(numpy_helper.from_array(array, name))
+        return name
+
+    def _free_name(self, name: str) -> str:
+        while name in self._names:
+            name += "_"
+        self._names.add(name)
         return name
 
     def matrix(self, name: str, width: int) -> Any:
@@ -47,10 +77,11 @@ class Graph:
 
     def serialized(self, inputs: list[Any], outputs: list[Any]) -> bytes:
         graph = helper.make_graph(self.nodes, "fastnn", inputs, outputs, self.constants)
+        domains = sorted({node.domain for node in self.nodes})
         model = helper.make_model(
             graph,
             producer_name="fastnn",
-            opset_imports=[helper.make_opsetid("", OPSET)],
+            opset_imports=[helper.make_opsetid(domain, OPSETS[domain]) for domain in domains],
             ir_version=IR_VERSION,
         )
         return bytes(model.SerializeToString())
@@ -88,14 +119,13 @@ FUNCTIONS: dict[str, Callable[[Graph, str], str]] = {
 }
 
 
-def _classify(g: Graph, outputs: str, classes: Array) -> Any:
-    """Add the probabilities as `predict_proba` has them, and describe the labels' output."""
-    g("Identity", outputs, result="probabilities")
+def _label(g: Graph, probabilities: str, classes: Array) -> Any:
+    """Add the likeliest class, and describe that output."""
     labels = np.array(classes.tolist())
     labels = labels if labels.dtype.kind in "biuf" else classes.astype(str).astype(object)
-    g("Gather", labels, g("ArgMax", outputs, axis=1, keepdims=0), result="label")
+    name = g("Gather", labels, g("ArgMax", probabilities, axis=1, keepdims=0), result="label")
     kind = helper.np_dtype_to_tensor_dtype(labels.dtype)
-    return helper.make_tensor_value_info("label", kind, ["rows"])
+    return helper.make_tensor_value_info(name, kind, ["rows"])
 
 
 def _layer_norm(g: Graph, z: str, gains: Array, shifts: Array) -> str:
@@ -129,7 +159,8 @@ def add_outputs(g: Graph, values: str, width: int, classes: Array | None) -> lis
         return [g.matrix(g("Identity", values, result="outputs"), width)]
     if len(classes) > width:
         values = g("Concat", g("Sub", 1, values), values, axis=1)
-    return [g.matrix("probabilities", len(classes)), _classify(g, values, classes)]
+    probabilities = g("Identity", values, result="probabilities")
+    return [g.matrix(probabilities, len(classes)), _label(g, values, classes)]
 
 
 def onnx_bytes(network: Network, classes: Array | None = None) -> bytes:

@@ -130,6 +130,11 @@ class TabularClassifier(ClassifierMixin, BaseTabular):
         labels: Array = self.classes_[probabilities.argmax(axis=1)]
         return labels
 
+    def _onnx_bytes(self) -> bytes:
+        from fastnn.estimators.tabular.onnx.graph import classifier_bytes
+
+        return classifier_bytes(self._model(), self.classes_)
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True

@@ -136,6 +136,13 @@ class TabularRegressor(RegressorMixin, BaseTabular):
         ]
         return float(np.mean(scores))
 
+    def _onnx_bytes(self) -> bytes:
+        from fastnn.estimators.tabular.onnx.graph import regressor_bytes
+
+        levels = self._model().folds[0][0].architecture.quantiles
+        of_one_target = levels[: self.output_shape_[-1]] if len(set(levels)) > 1 else ()
+        return regressor_bytes(self.model_, self.target_scale_, of_one_target)
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True

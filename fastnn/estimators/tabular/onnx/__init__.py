@@ -1,0 +1,1 @@
+"""A whole tabular model as an ONNX graph: columns, then encoding, then networks."""
