@@ -6,9 +6,12 @@ import warnings
 from types import ModuleType
 
 from fastnn._kernels.plan.tuning import BFLOAT16_MAKERS, TUNINGS, Machine, forced_routes
-from fastnn.backends.interface import Passes
+from fastnn.backends.interface import Ensemble, Passes
+from fastnn.backends.numpy import ensemble as numpy_ensemble
 from fastnn.backends.numpy import passes as numpy_passes
 from fastnn.spec.architecture import Architecture
+from fastnn.spec.encoding import Encoding
+from fastnn.spec.losses import LOSSES
 from fastnn.support.arrays import Array
 
 BACKENDS = ("avx512", "avx2", "baseline", "numpy")
@@ -109,3 +112,14 @@ def open_passes(
         architecture, params, machine
     )
     return passes
+
+
+def open_ensemble(
+    backend: str, encoding: Encoding, folds: list[list[tuple[Architecture, Array]]]
+) -> Ensemble:
+    """Each network is its architecture and its parameters. The first one's loss gives the link."""
+    architecture, params = folds[0][0]
+    module = numpy_ensemble if backend == "numpy" else kernel_module(backend, 8 * params.itemsize)
+    members = [[open_passes(backend, *network) for network in fold] for fold in folds]
+    ensemble: Ensemble = module.Ensemble(encoding, members, LOSSES[architecture.loss].link.name)
+    return ensemble

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from fastnn.backends.state import OptimizerState
+from fastnn.spec.encoding import Encoding
 from fastnn.support.arrays import Array, Rows
 
 
@@ -37,6 +38,8 @@ class Dataset:
     label_smoothing: float
     frozen: frozenset[int] = frozenset()  # the numbers of the layers whose gradient counts as zero
     units: Units | None = None
+    # With this, X is C-ordered float64 (n_rows, n_features), and `units` rescales what they encode.
+    encoding: Encoding | None = None
 
 
 @dataclass(slots=True)
@@ -79,6 +82,16 @@ class Stepper(Protocol):
         """Update from the derivatives of the batch's whole loss. The objective is then the penalty.
 
         None, with nothing changed, unless they are a plain, finite array for the last `forward`.
+        """
+
+
+class Ensemble(Protocol):
+    """Built from an encoding, each fold's passes, and a link's name. Weights must not change."""
+
+    def predict(self, features: Array, n_threads: int, /) -> Array:
+        """From C-ordered float64 (n_rows, n_features) to float64 (n_rows, n_out).
+
+        The result is the mean over the folds of the link of the sum of that fold's logits.
         """
 
 

@@ -16,6 +16,7 @@ cdef enum InputForm:
     CONTIGUOUS
     ALIASED
     SPARSE
+    ENCODED
 
 cdef dict METHODS = {"plain": PLAIN, "momentum": MOMENTUM, "nesterov": NESTEROV, "adam": ADAM}
 
@@ -24,6 +25,8 @@ cdef InputForm input_form(const Problem* problem, bint shuffled) noexcept:
     cdef const Table* x = &problem.inputs
     if problem.sparse.starts:
         return SPARSE
+    if problem.encoded.features:
+        return ENCODED
     if shuffled or not holds_reals(x):
         return CONVERTED
     if x.col_stride != sizeof(real) or x.row_stride < x.cols * x.col_stride:
@@ -61,12 +64,16 @@ cdef class Passes:
         problem.lowest_target, problem.highest_target = loss.lowest_target, loss.highest_target
         problem.delta_scale = 1
 
-    cdef start(self, Job* job, X):
+    cdef start(self, Job* job, X, encoding=None):
         """Begin a job on X. The caller keeps the result for as long as the job runs."""
         job.problem = self.problem
         memset(&job.progress, 0, sizeof(Progress))
         held = X
-        if cnp.PyArray_Check(X):
+        if encoding is not None:
+            held = X, attach_encoding(&job.problem, encoding, self.n_in)
+            job.problem.inputs.rows = len(X)
+            job.problem.encoded.values = doubles_of(X, len(X) * job.problem.encoded.n_features)
+        elif cnp.PyArray_Check(X):
             job.problem.inputs = as_table(X)
         else:
             held = attach_sparse(&job.problem, X)
@@ -76,7 +83,7 @@ cdef class Passes:
 
     cdef start_on_data(self, Job* job, data, double weight_unit):
         cdef Problem* problem = &job.problem
-        cdef list held = [self.start(job, data.X), data.Y]
+        cdef list held = [self.start(job, data.X, data.encoding), data.Y]
         problem.targets, problem.labelled = as_table(data.Y), data.labelled
         problem.smoothing = data.label_smoothing
         if data.weights is not None:
@@ -93,7 +100,7 @@ cdef class Passes:
         """`training` has the last fields of `Request`, from `frozen` on."""
         cdef InputForm form = input_form(problem, shuffled)
         cdef bint weighs_outputs = problem.weights.cols > 1
-        cdef index n_rows = problem.inputs.rows, entries = 0
+        cdef index n_rows = problem.inputs.rows, entries = problem.encoded.max_entries
         rows = rounded_up_roughly(rows)
         n_threads = min(n_threads, <int>MAX_THREADS)
         key = rows << 20 | n_threads << 8 | purpose << 4 | form << 1 | weighs_outputs
@@ -115,10 +122,7 @@ cdef class Passes:
         job.problem = self.problem
         request = Request(PREDICT, 1, 1, packed=True)
         cdef NativePlan plan = native_plan(self.architecture, request, self.machine)
-        cdef cnp.ndarray packed = large_enough(None, plan.source.packed_size)
-        job.plan, job.progress.packed_weights = &plan.plan, aligned_start(packed)
-        pack_weights(&job)
-        self.packed_weights, self.plans = packed, {}
+        self.packed_weights, self.plans = packed_for(&job, plan), {}
 
     cdef int report(
         self, Job* job, Purpose purpose, int n_threads, Report report, void* results,
@@ -127,13 +131,12 @@ cdef class Passes:
         """Returns whether the inputs were finite. `as_logits`: the results are the logits."""
         cdef index n_rows = job.problem.inputs.rows
         cdef NativePlan plan = self.plan(&job.problem, purpose, n_rows, n_threads)
-        cdef cnp.ndarray scratch = borrow_scratch(job, plan)
+        cdef cnp.ndarray scratch = equip(job, plan, idle_buffer())
         cdef const PassPlan* whole = &plan.plan.whole
         cdef RowPass p
         p.job, p.report, p.results = job, report, results
         p.in_place = as_logits and whole.writes_logits_directly
         job.problem.checks_inputs = True
-        job.progress.packed_weights = job.progress.scratch + job.plan.scratch.packed_weights_at
         if self.packed_weights is not None:
             job.progress.packed_weights = aligned_start(self.packed_weights)
 
@@ -142,8 +145,6 @@ cdef class Passes:
         try:
             if whole.releases_gil:
                 with nogil:
-                    if whole.packs_weights:
-                        pack_weights(job)
                     run_rows(&p, &pacer)
             else:
                 run_rows(&p, &pacer)
@@ -229,7 +230,7 @@ cdef class Passes:
                 if tensor.frozen:
                     memset(total.sums + tensor.offset, 0, tensor.size * sizeof(real))
         job.problem.checks_inputs = True
-        cdef cnp.ndarray scratch = borrow_scratch(job, plan)
+        cdef cnp.ndarray scratch = equip(job, plan, idle_buffer())
         cdef Pacer pacer = enter_kernels(INFINITY)
         cdef double start = start_timing(job, &plan.trial)
         try:

@@ -73,12 +73,25 @@ cdef cnp.ndarray large_enough(cnp.ndarray buffer, index n_reals):
     return buffer
 
 
-cdef cnp.ndarray borrow_scratch(Job* job, NativePlan plan):
-    """Give a job its plan, and scratch that lives as long as the result."""
-    cdef cnp.ndarray buffer = IDLE_BUFFERS.pop() if IDLE_BUFFERS else None
+cdef cnp.ndarray idle_buffer():
+    return IDLE_BUFFERS.pop() if IDLE_BUFFERS else None
+
+
+cdef cnp.ndarray equip(Job* job, NativePlan plan, cnp.ndarray buffer):
+    """Give a job its plan, and scratch that lives as long as the result: `buffer` if it fits."""
     buffer = large_enough(buffer, plan.plan.scratch.size)
     job.plan, job.progress.scratch = &plan.plan, aligned_start(buffer)
+    job.progress.packed_weights = job.progress.scratch + plan.plan.scratch.packed_weights_at
     return buffer
+
+
+cdef cnp.ndarray packed_for(Job* job, NativePlan plan):
+    """Give a job its plan, and packed weights that live as long as the result."""
+    cdef cnp.ndarray packed = large_enough(None, plan.source.packed_size)
+    job.plan, job.progress.packed_weights = &plan.plan, aligned_start(packed)
+    job.progress.n_threads = 1
+    pack_weights(job)
+    return packed
 
 
 cdef return_scratch(cnp.ndarray buffer):

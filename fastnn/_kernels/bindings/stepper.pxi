@@ -51,9 +51,8 @@ cdef class Stepper:
         )
         cdef bint is_new = plan is not self.plan
         self.pending = self.plan = None
-        self.scratch = large_enough(self.scratch, plan.plan.scratch.size)
+        self.scratch = equip(job, plan, self.scratch)
         self.plan, d.trial = plan, &plan.trial
-        job.plan, job.progress.scratch = &plan.plan, aligned_start(self.scratch)
         job.problem.dropout, job.problem.seed = self.dropout, self.state.seed
         job.progress.step = self.state.n_steps
         d.gradient = job.progress.scratch + job.plan.scratch.own_gradient_at
@@ -187,7 +186,7 @@ cdef class Stepper:
         elif self.rule.shuffle and epoch.batch_size < n_rows:
             shuffled = np.empty(n_rows + 1, np.intp)
             epoch.order = epoch.shuffled = &shuffled[0]
-        self.scratch = IDLE_BUFFERS.pop() if IDLE_BUFFERS else None
+        self.scratch = idle_buffer()
         self.prepare(DESCEND, epoch.batch_size, n_threads, epoch.order != NULL)
 
         cdef Pacer pacer = enter_kernels(monotonic() + seconds)

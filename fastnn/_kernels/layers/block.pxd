@@ -18,16 +18,34 @@ cdef struct SparseRows:  # compressed sparse rows
     const int32_t* columns  # (entries,)
     const real* values  # (entries,)
 
-cdef struct Rescaling:  # of sparse inputs: x becomes scale * x - offset
+cdef struct Rescaling:  # of sparse or encoded inputs: x becomes scale * x - offset
     const real* scales  # (n_in,), or NULL
     index n_offsets  # that are not zero
     const index* columns  # (n_offsets,)
     const real* offsets  # (n_offsets,)
 
+cdef struct Feature:  # see fastnn/spec/encoding.py
+    bint is_number
+    bint flags_gaps
+    index first_input
+    index n_flags
+    double median
+    double spread
+    double bend
+    index n_knots
+    const double* knots  # (n_knots,)
+
+cdef struct EncodedRows:  # features that stand for the inputs
+    index n_features
+    const Feature* features  # (n_features,)
+    index max_entries  # that one row can have
+    const double* values  # (rows, n_features)
+
 cdef struct Problem:  # what is asked
     real* params  # (n_params,)
-    Table inputs  # (rows, n_in); only the shape, if they are sparse
+    Table inputs  # (rows, n_in); only the shape, if they are sparse or encoded
     SparseRows sparse
+    EncodedRows encoded
     Rescaling rescaling
     bint checks_inputs
     Table targets  # (rows, n_out), or class indices (rows, 1)
@@ -63,8 +81,10 @@ cdef struct Destination:  # of a block's gradient
     const Update* update  # to apply part by part instead, with no gradient kept
     double squares  # the sum of what that update has returned
 
+cdef struct Job
 cdef struct Block
 
+ctypedef void (*PackStep)(const Job* job, int layer) noexcept nogil
 ctypedef void (*LayerStep)(Block* b, int layer) noexcept nogil
 ctypedef void (*GradientStep)(Block* b, int layer, Destination* to) noexcept nogil
 ctypedef void (*RowGradientStep)(Block* b, int layer, real* result) noexcept nogil
@@ -72,6 +92,7 @@ ctypedef void (*RowGradientStep)(Block* b, int layer, real* result) noexcept nog
 # A layer's deltas are the derivatives by its outputs before their activation. Its tangents, in the
 # same buffer, are the derivatives of its outputs, after their activation, by one input.
 cdef struct LayerKind:
+    PackStep pack  # from its weights to their packed form, if the plan has a place for that
     LayerStep forward  # from its inputs to its outputs
     LayerStep backward  # from its deltas to those of the layer before
     GradientStep gradient  # from its deltas to the gradient of its parameters
@@ -102,6 +123,8 @@ cdef struct Block:
     int n_threads  # that share each layer
     real* scratch
     Matrix inputs  # (rows, n_in)
+    real* entries  # of encoded rows
+    bint entries_loaded
     bint saw_non_finite_sums
     real* logits  # (rows, n_out) to write them to, or NULL for scratch
     Matrix input_deltas  # (rows, n_in) to fill, if the plan says so
@@ -119,6 +142,7 @@ cdef inline void start_block(
     b.inputs = scratch_matrix(
         b.scratch + plan.scratch.inputs_at, rows.count, n_in, plan.whole.inputs_row_major
     )
+    b.entries, b.entries_loaded = b.inputs.data, False
     b.saw_non_finite_sums = False
     b.logits = NULL
     if job.problem.input_deltas:

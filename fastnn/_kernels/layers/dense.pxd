@@ -1,18 +1,20 @@
 """The dense layer: outputs = activation(inputs @ weights + biases)."""
 
 from fastnn._kernels.layers.block cimport (
-    Block, Destination, LayerKind, deltas_of, gate_of, inputs_of, last_layer, outputs_of, plan_of,
-    task_sums, thread_scratch, workspace_of,
+    Block, Destination, Job, LayerKind, deltas_of, gate_of, inputs_of, last_layer, outputs_of,
+    plan_of, task_sums, thread_scratch, workspace_of,
 )
 from fastnn._kernels.layers.shared cimport deliver, run_product, weights_of, worth_skipping
 from fastnn._kernels.plan.structs cimport CELL_ROWS, LayerPlan, ProductPlan
-from fastnn._kernels.product.contract cimport Blocking, Product, make_row_major, product_of
+from fastnn._kernels.product.contract cimport (
+    PACKED_COLS, Blocking, Product, make_row_major, product_of,
+)
 from fastnn._kernels.product.matrix cimport (
     Matrix, col_range, dense_matrix, element, scratch_matrix, submatrix, transposed,
 )
 from fastnn._kernels.product.moves cimport add_matrix, claim, copy_matrix
 from fastnn._kernels.product.multiply cimport multiply
-from fastnn._kernels.product.packing cimport use_packed_b
+from fastnn._kernels.product.packing cimport pack_in_advance, use_packed_b
 from fastnn._kernels.product.reductions cimport sum_rows
 from fastnn._kernels.product.tile cimport FROM_C, FROM_COLUMN_BIAS, RECTIFY
 from fastnn._kernels.simd.counting cimport Span, ceil_div, index, nth_part
@@ -20,12 +22,32 @@ from fastnn._kernels.simd.vector cimport LANES, load, real, splat, store_first, 
 from fastnn._kernels.threads.pool cimport run_tasks
 from fastnn._kernels.updates.rules cimport Update, apply_update
 
+cdef struct Packing:
+    const Job* job
+    const LayerPlan* layer
+
 cdef struct GradientWork:
     Block* block
     int layer
     const Destination* to
     const Blocking* blocking
     bint transposed  # computed as deltas.T @ inputs
+
+
+cdef inline void pack_task(void* context, index task, int _thread) noexcept nogil:
+    cdef const Packing* p = <Packing*>context
+    cdef const LayerPlan* plan = p.layer
+    pack_in_advance(
+        p.job.progress.packed_weights + plan.packed_at,
+        dense_matrix(p.job.problem.params + plan.weights_at, plan.n_in, plan.n_out),
+        task, plan.forward.dense.bfloat16,
+    )
+
+
+cdef inline void dense_pack(const Job* job, int layer) noexcept nogil:
+    cdef Packing packing = Packing(job, &job.plan.layers[layer])
+    cdef index n_blocks = ceil_div(packing.layer.n_out, PACKED_COLS)
+    run_tasks(pack_task, &packing, n_blocks, job.progress.n_threads)
 
 
 cdef inline void dense_forward(Block* b, int layer) noexcept nogil:
@@ -163,5 +185,5 @@ cdef inline void dense_row_gradients(Block* b, int layer, real* result) noexcept
 
 cdef inline LayerKind dense_kind() noexcept nogil:
     return LayerKind(
-        dense_forward, dense_backward, dense_gradient, dense_tangent, dense_row_gradients
+        dense_pack, dense_forward, dense_backward, dense_gradient, dense_tangent, dense_row_gradients
     )

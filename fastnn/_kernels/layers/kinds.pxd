@@ -2,6 +2,7 @@
 
 from fastnn._kernels.layers.block cimport LayerKind
 from fastnn._kernels.layers.dense cimport dense_kind
+from fastnn._kernels.layers.encoded cimport encoded_kind
 from fastnn._kernels.layers.layer_norm cimport layer_norm_kind
 from fastnn._kernels.layers.residual cimport residual_kind
 from fastnn._kernels.layers.sparse cimport sparse_kind
@@ -12,6 +13,8 @@ cdef inline LayerKind kind_named(str name) except *:
         return dense_kind()
     if name == "sparse":
         return sparse_kind()
+    if name == "encoded":
+        return encoded_kind()
     if name == "layer_norm":
         return layer_norm_kind()
     if name == "residual":

@@ -160,4 +160,6 @@ cdef inline void norm_row_gradients(Block* b, int layer, real* result) noexcept 
 
 
 cdef inline LayerKind layer_norm_kind() noexcept nogil:
-    return LayerKind(norm_forward, norm_backward, norm_gradient, norm_tangent, norm_row_gradients)
+    return LayerKind(
+        NULL, norm_forward, norm_backward, norm_gradient, norm_tangent, norm_row_gradients
+    )

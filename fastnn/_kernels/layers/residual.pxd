@@ -35,4 +35,4 @@ cdef inline void residual_tangent(Block* b, int layer) noexcept nogil:
 
 
 cdef inline LayerKind residual_kind() noexcept nogil:
-    return LayerKind(residual_forward, residual_backward, NULL, residual_tangent, NULL)
+    return LayerKind(NULL, residual_forward, residual_backward, NULL, residual_tangent, NULL)

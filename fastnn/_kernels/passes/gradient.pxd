@@ -9,7 +9,7 @@ from libc.string cimport memset
 
 from fastnn._kernels.data.table cimport Selection, part_of
 from fastnn._kernels.layers.block cimport Block, Destination, Job, Plan, start_block
-from fastnn._kernels.passes.network cimport backward, forward
+from fastnn._kernels.passes.network cimport backward, forward, pack_weights
 from fastnn._kernels.passes.predict cimport report_logits
 from fastnn._kernels.passes.score cimport score_block
 from fastnn._kernels.passes.sweep cimport Gradient, join
@@ -129,6 +129,8 @@ cdef inline double run_batch(
     cdef Round r
     r.job, r.logits, r.position, r.first_slot = job, logits, 0, 0
     r.to = Destination(gradient.sums, False, job.plan.tensors[0].kept_clear, NULL, 0)
+    if job.plan.whole.packs_weights:
+        pack_weights(job)
     while True:
         r.rows = part_of(rows, r.position, plan.round_rows)
         r.chunk_rows = chunk_rows(job.plan, r.rows.count)

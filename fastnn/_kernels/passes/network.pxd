@@ -9,6 +9,13 @@ from fastnn._kernels.simd.counting cimport Span, index, nth_part
 from fastnn._kernels.threads.pool cimport run_tasks
 
 
+cdef inline void pack_weights(const Job* job) noexcept nogil:
+    cdef int layer
+    for layer in range(job.plan.n_layers):
+        if job.plan.layers[layer].packed_at >= 0:
+            job.plan.kinds[layer].pack(job, layer)
+
+
 cdef inline void load_columns(void* context, index task, int _thread) noexcept nogil:
     """Threads take columns, which are the rows of the weights that they will use."""
     cdef const Block* b = <Block*>context

@@ -3,13 +3,11 @@
 from fastnn._kernels.data.table cimport Selection, part_of
 from fastnn._kernels.layers.block cimport Block, Job, last_layer, outputs_of, plan_of, start_block
 from fastnn._kernels.losses.formulas cimport Link
-from fastnn._kernels.passes.network cimport forward
+from fastnn._kernels.passes.network cimport forward, pack_weights
 from fastnn._kernels.passes.threading cimport chunk_rows, threads_for_blocks
-from fastnn._kernels.plan.structs cimport LayerPlan, RowPlan
-from fastnn._kernels.product.contract cimport PACKED_COLS
+from fastnn._kernels.plan.structs cimport RowPlan
 from fastnn._kernels.product.matrix cimport Matrix, dense_matrix, row_range
 from fastnn._kernels.product.moves cimport copy_matrix
-from fastnn._kernels.product.packing cimport pack_in_advance
 from fastnn._kernels.simd.counting cimport Span, ceil_div, even_size, index, nth_part
 from fastnn._kernels.simd.vector cimport LANES, real
 from fastnn._kernels.threads.pacer cimport Pacer, out_of_time
@@ -31,10 +29,6 @@ cdef struct Writing:
     real* outputs  # (all rows, n_out)
     index n_tasks
 
-cdef struct Packing:
-    const Job* job
-    const LayerPlan* layer
-
 
 cdef inline void block_task(void* context, index task, int thread) noexcept nogil:
     cdef const RowPass* p = <RowPass*>context
@@ -52,6 +46,8 @@ cdef inline int run_rows(RowPass* p, Pacer* pacer) except -1 nogil:
     cdef Job* job = p.job
     cdef const RowPlan* plan = &job.plan.rows
     cdef index first = 0, n_rows = job.problem.inputs.rows
+    if job.plan.whole.packs_weights:
+        pack_weights(job)
     while first < n_rows and not job.progress.found_bad_input:
         p.rows = Selection(NULL, first, min(plan.round_rows, n_rows - first))
         p.block_rows = even_size(chunk_rows(job.plan, p.rows.count), plan.block_rows, LANES)
@@ -59,28 +55,6 @@ cdef inline int run_rows(RowPass* p, Pacer* pacer) except -1 nogil:
         out_of_time(pacer, p.rows.count * plan.row_work)
         first += p.rows.count
     return 0
-
-
-cdef inline void pack_task(void* context, index task, int _thread) noexcept nogil:
-    cdef const Packing* p = <Packing*>context
-    cdef const LayerPlan* layer = p.layer
-    pack_in_advance(
-        p.job.progress.packed_weights + layer.packed_at,
-        dense_matrix(p.job.problem.params + layer.weights_at, layer.n_in, layer.n_out),
-        task, layer.forward.dense.bfloat16,
-    )
-
-
-cdef inline void pack_weights(const Job* job) noexcept nogil:
-    cdef Packing packing = Packing(job, NULL)
-    cdef int layer
-    for layer in range(job.plan.n_layers):
-        packing.layer = &job.plan.layers[layer]
-        if packing.layer.packed_at >= 0:
-            run_tasks(
-                pack_task, &packing, ceil_div(packing.layer.n_out, PACKED_COLS),
-                job.plan.whole.n_threads,
-            )
 
 
 cdef inline void write_task(void* context, index task, int _thread) noexcept nogil:

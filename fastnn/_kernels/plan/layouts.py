@@ -8,7 +8,7 @@ import math
 from typing import NamedTuple
 
 from fastnn._kernels.plan.costs import dots_cost, product_cost, tiles_cost, transpose_cost
-from fastnn._kernels.plan.plan import LayerPlan, Purpose, Request
+from fastnn._kernels.plan.plan import InputForm, LayerPlan, Purpose, Request
 from fastnn._kernels.plan.tuning import Machine
 
 
@@ -45,7 +45,8 @@ class LayoutChooser:
         """The layouts for a layer's outputs. Index -1 is the network's inputs."""
         machine, tuning = self.machine, self.machine.tuning
         beside = self.layers[max(index, 0) : index + 2]
-        if self.request.purpose == Purpose.PARAMETER_JACOBIAN:
+        in_ensemble = self.request.input_form == InputForm.ENCODED and self.request.packed
+        if self.request.purpose == Purpose.PARAMETER_JACOBIAN or in_ensemble:
             return (True,)
         if any(layer.kind != "dense" or layer.bfloat16 for layer in beside):
             return (True,)

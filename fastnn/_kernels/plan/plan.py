@@ -33,6 +33,7 @@ class InputForm(IntEnum):
     CONTIGUOUS = 1
     ALIASED = 2  # contiguous, but all rows start in the same few cache sets
     SPARSE = 3
+    ENCODED = 4  # a table's features
 
 
 class Request(NamedTuple):
@@ -40,7 +41,7 @@ class Request(NamedTuple):
     rows: int  # at most, in a batch
     n_threads: int
     input_form: int = InputForm.CONTIGUOUS
-    entries: int = 0  # that are not zero, in a row of sparse inputs
+    entries: int = 0  # that are not zero, in a row of sparse or encoded inputs
     weighs_outputs: bool = False  # each target has a weight of its own
     packed: bool = False  # the weights were packed in advance
     frozen: frozenset[int] = frozenset()
@@ -49,6 +50,7 @@ class Request(NamedTuple):
 
     @property
     def sparse(self) -> bool:
+        """Whether the first layer takes each row as a list of non-zeros."""
         return self.input_form >= InputForm.SPARSE
 
     @property
@@ -178,7 +180,7 @@ class PassPlan:
     copies_inputs: bool
     input_tasks: int
     keeps_blocks: bool  # from the forward pass to the backward
-    packs_weights: bool  # once, before the first block
+    packs_weights: bool  # once, before the first block of a pass or a step
     writes_logits_directly: bool
     score_tasks: int
     score_rows: int  # at a time
@@ -203,6 +205,7 @@ class ScratchPlan:
     packed_b_at: int
     gradient_part_at: int
     transposed_part_at: int
+    table_gradient_at: int
     thread_size: int
     # In the whole.
     blocks_at: int

@@ -19,7 +19,7 @@ from fastnn._kernels.plan.plan import (
 )
 from fastnn._kernels.plan.products import count_tasks
 from fastnn._kernels.plan.rows import packs_weights, plan_rows
-from fastnn._kernels.plan.scratch import plan_scratch
+from fastnn._kernels.plan.scratch import encoded_table_size, plan_scratch
 from fastnn._kernels.plan.tuning import Machine, ceil_div, clamp, round_up
 from fastnn.spec.architecture import Architecture
 from fastnn.spec.layers import Layer, Residual
@@ -90,8 +90,10 @@ class _Planner:
     def _place_packed_weights(self) -> int:
         """Returns their size. The places must not depend on the rows, since they outlive a pass."""
         machine, size = self.machine, 0
+        if self.layers[0].kind == "encoded":
+            self.layers[0].packed_at, size = 0, encoded_table_size(machine, self.layers[0])
         if not (self.request.packed or self.packs_weights):
-            return 0
+            return size
         for layer, spec in zip(self.layers, self.architecture.layers, strict=True):
             in_first_level = layer.n_in * layer.n_out <= machine.elements(
                 machine.tuning.unpacked_bytes
@@ -129,7 +131,7 @@ class _Planner:
         layer.fuses_relu = plain_relu and can_fuse
 
         each_unit = machine.tuning.unit_work
-        if layer.kind == "sparse":
+        if index == 0 and request.sparse:
             each_unit += 4 * request.entries
         work = self.rows * layer.n_out * each_unit
         layer.row_tasks = count_tasks(machine, work, self.sharing_threads)
@@ -188,6 +190,7 @@ class _Planner:
         input_tasks = count_tasks(machine, load_work, self.sharing_threads)
         pairs = n_params // machine.elements(2 * tuning.sweep_bytes)
         sweep_tasks = clamp(2 * pairs, 1, tuning.max_chunks)
+        encoded = self.layers[0].kind == "encoded"
         plain_last = last.kind == "dense" and last.row_major and last.forward.depth_tasks == 1
         return PassPlan(
             n_params,
@@ -199,7 +202,7 @@ class _Planner:
             copies_inputs=self._copies_inputs(inputs_row_major),
             input_tasks=min(input_tasks, ceil_div(n_in, CELL_ROWS)),
             keeps_blocks=self.request.purpose == Purpose.DESCEND_BY_HAND,
-            packs_weights=self.packs_weights,
+            packs_weights=self.packs_weights or (encoded and not self.request.packed),
             writes_logits_directly=plain_last and not last.checks_sums,
             score_tasks=score_tasks,
             score_rows=score_rows,

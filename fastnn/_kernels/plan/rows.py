@@ -6,7 +6,7 @@ block. Where a gradient is summed, only that last choice depends on the threads.
 
 import math
 
-from fastnn._kernels.plan.plan import Purpose, Request, RowPlan
+from fastnn._kernels.plan.plan import InputForm, Purpose, Request, RowPlan
 from fastnn._kernels.plan.tuning import Machine, ceil_div, clamp, round_up
 from fastnn.spec.architecture import Architecture
 
@@ -99,6 +99,8 @@ def _most_block_rows(machine: Machine, architecture: Architecture, request: Requ
 def plan_rows(machine: Machine, architecture: Architecture, request: Request) -> RowPlan:
     tuning = machine.tuning
     row_work = _row_work(machine, architecture, request)
+    if request.input_form == InputForm.ENCODED and request.packed:  # an ensemble cuts the rows
+        return RowPlan(row_work, request.rows, 1, request.rows, 1, shares_layers=True)
     limit = _most_block_rows(machine, architecture, request)
     round_work = tuning.round_work * (1 if request.sums_gradient else request.n_threads)
     round_rows = max(min(round_work // row_work, MAX_ROUND_ROWS) // limit, 1) * limit

@@ -29,6 +29,11 @@ def _matrix_size(machine: Machine, rows: int, width: int, row_major: bool) -> in
     return width * (round_up(rows, machine.lanes) + machine.line)
 
 
+def encoded_table_size(machine: Machine, layer: LayerPlan) -> int:
+    """Of an encoded layer's packed weights and biases."""
+    return round_up((layer.n_in + 1) * round_up(layer.n_out, machine.lanes), machine.line)
+
+
 def _delta_buffers(layers: list[LayerPlan]) -> list[int]:
     """Which of three buffers holds each layer's deltas. They take turns, so as to stay in cache."""
     buffers: dict[int, int] = {}
@@ -85,6 +90,12 @@ def plan_scratch(
     _place_layers(machine, request, layers, rows, block)
 
     inputs_size = _matrix_size(machine, rows, first.n_in, whole.inputs_row_major)
+    table_size = 0
+    if first.kind == "encoded":  # values, columns and counts
+        inputs_size = rows * (2 * request.entries + 1)
+        table_size = encoded_table_size(machine, first) if first.trains else 0
+    elif not whole.copies_inputs:
+        inputs_size = 0
     targets_size = _matrix_size(machine, rows, last.n_out, last.row_major)
     part_size = max(_gradient_part_size(machine, layer) for layer in layers)
     # Apart, since threads write to neighbouring gradients.
@@ -98,7 +109,7 @@ def plan_scratch(
     n_gradients = cut.n_chunks - 1 if request.sums_gradient else 0
     has_own_gradient = request.updates and not whole.fuses_update
     return ScratchPlan(
-        inputs_at=block.reserve(inputs_size if whole.copies_inputs else 0),
+        inputs_at=block.reserve(inputs_size),
         labels_at=block.reserve(rows),
         weights_at=block.reserve(targets_size if request.weighs_outputs else rows),
         biases_at=block.reserve(first.n_out if request.sparse else 0),
@@ -108,6 +119,7 @@ def plan_scratch(
         packed_b_at=thread.reserve(max(product.packed_b_size for product in products)),
         gradient_part_at=thread.reserve(part_size),
         transposed_part_at=thread.reserve(part_size),
+        table_gradient_at=thread.reserve(table_size),
         thread_size=thread.size,
         blocks_at=shared.reserve(n_blocks * block.size),
         threads_at=shared.reserve(whole.n_threads * thread.size),

@@ -68,6 +68,7 @@ cdef struct ScratchPlan:
     index packed_b_at
     index gradient_part_at
     index transposed_part_at
+    index table_gradient_at
     index thread_size
     index blocks_at
     index threads_at

@@ -33,6 +33,7 @@ class Tuning:
     large_chunk_rows: int = 384  # the same, where the gradients come from memory
     max_block_rows: int = 512  # more gain nothing from the weights that they share
     packed_block_rows: int = 96  # enough when the weights are packed, and they stay in cache
+    ensemble_block_rows: int = 256  # make up for fetching each member's weights in turn
     cached_block_bytes: int = 640 * KIB  # of a small network's block: within the second level
     max_block_bytes: int = 8 * MIB  # of any block, unless the weights are larger still
     score_bytes: int = 8 * KIB  # of logits at a time, so that the loss works in the first level

@@ -96,7 +96,7 @@ class Stepper:
             part = batch[tile]
             rows = slice(part.start, part.stop) if isinstance(part, range) else part
             try:
-                inputs = evaluator.inputs(data.X[rows], data.units)
+                inputs = evaluator.rows_of(data, rows)
             except NotFinite:
                 return math.nan
             trace = evaluator.trace(inputs, batch_size, self._dropout(tile.start))

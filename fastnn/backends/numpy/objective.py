@@ -42,6 +42,10 @@ class Evaluator:
             raise NotFinite
         return X
 
+    def rows_of(self, data: Dataset, rows: slice | Array) -> Rows:
+        X = data.X[rows]
+        return self.inputs(X if data.encoding is None else data.encoding.inputs(X), data.units)
+
     def trace(self, inputs: Rows, batch_rows: int = 0, dropout: Dropout | None = None) -> Trace:
         """`batch_rows` are all the rows that these are a part of. With 0, no product is rounded."""
         options = {"packed": self.packed, "sparse": not isinstance(inputs, np.ndarray)}

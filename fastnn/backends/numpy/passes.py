@@ -85,7 +85,7 @@ class Passes:
             gradient[:] = 0
         for tile in evaluator.tiles(data.X, n_rows):
             try:
-                trace = evaluator.trace(evaluator.inputs(data.X[tile], data.units), n_rows)
+                trace = evaluator.trace(evaluator.rows_of(data, tile), n_rows)
             except NotFinite:
                 return math.nan
             tile_loss, deltas = evaluator.score(trace.logits, data, tile, weight_unit)
