@@ -22,5 +22,5 @@ class Ensemble:
             inputs = self.encoding.inputs(features[rows])
             for members in self.folds:
                 logits = [passes.evaluator.trace(inputs).logits for passes in members]
-                total[rows] += self.link.apply(np.sum(logits, axis=0, dtype=np.float64))
+                total[rows] += self.link.apply(np.array(logits, np.float64).sum(axis=0))
         return total / len(self.folds)
