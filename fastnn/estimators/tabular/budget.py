@@ -12,7 +12,7 @@ OVERRUN_SHARE, OVERRUN_SECONDS = 0.15, 0.8  # allowed, where a model cannot be h
 PREPARING_SHARE = 0.4  # of the time, for reading and encoding
 CELLS_A_SECOND = 4e6  # numbers that a modest core reads and encodes
 TEXT_CELLS = 20  # the cost of a text that must be parsed, in numbers
-MIN_ROWS, MIN_CELLS = 200, 100_000  # a sample is never smaller than either
+MIN_ROWS, MIN_CELLS = 500, 100_000  # a sample is never smaller than either
 ROWS_OF_A_CLASS = 20  # that a sample keeps, where it can
 
 

@@ -17,12 +17,14 @@ FEW_ROWS = 50  # so few distinct rows cannot spare a fold of their own
 FEW_NUMBERS = 100  # a column with more distinct numbers measures something continuous
 FILLED_SHARE = 0.25  # of all combinations of values, past which rows coincide by chance
 DISAGREEMENT = 0.1  # of that between any two rows, past which equal rows count as separate
-MAX_COUNT = 1e9
+FEW_CASES = 10
+MAX_COUNT, MAX_LEAST_COUNT = 1e9, 100
 
 
 class Observations(NamedTuple):
     rows: Array  # of the table; copies are gone, and a row that is a count may come several times
     weights: Array  # in observations
+    folds: Array | None = None  # where counts were split between them
 
 
 def _identify(columns: list[Array], n_rows: int) -> Array:
@@ -59,6 +61,13 @@ def _disagreement(input_ids: Array, row_ids: Array, one_of_each_row: Array) -> A
     return np.asarray((pairs - agreeing) / np.maximum(pairs, 1))
 
 
+def _is_common_case(repeats: Array) -> Array:
+    """Copying repeats many rows alike. A few rows far commoner than the rest are usual cases, such
+    as the customers who bought nothing."""
+    usual = np.sort(repeats)[-min(FEW_CASES, len(repeats) // 2 + 1)]
+    return np.asarray(repeats > 4 * usual)
+
+
 def find_observations(
     drafts: list[Draft], Y: Array, weights: Array | None, n_folds: int, random: Any
 ) -> Observations:
@@ -88,13 +97,24 @@ def find_observations(
     ):
         whole = bool((given % 1 == 0).all())
         if weights is not None and len(firsts) == n_rows and (whole or targets_disagree):
-            return _split_counts(given if whole else given / given.min(), n_folds, random)
+            return _split_counts(given if whole else _as_counts(given), n_folds, random)
         is_copy = np.zeros(n_rows, bool)
     else:
         is_copy = disagreement[input_ids] == 0
+    is_copy &= ~_is_common_case(np.bincount(row_ids))[row_ids]
     originals = np.where(is_copy, firsts[row_ids], np.arange(n_rows))
     rows = np.unique(originals)
     return Observations(rows, as_evidence(np.bincount(originals, given / given.max())[rows]))
+
+
+def _as_counts(weights: Array) -> Array:
+    """The smallest whole numbers in these proportions, or else multiples of the least weight."""
+    multiples = np.asarray(weights / weights.min())
+    for least in range(1, MAX_LEAST_COUNT):
+        tried = least * multiples[:1000]
+        if np.abs(tried - tried.round()).max() < 1e-3:
+            return least * multiples
+    return multiples
 
 
 def _split_counts(counts: Array, n_folds: int, random: Any) -> Observations:
@@ -103,4 +123,4 @@ def _split_counts(counts: Array, n_folds: int, random: Any) -> Observations:
     whole = np.maximum(counts.round(), 1).astype(np.int64)
     parts = random.multinomial(whole, np.full(n_folds, 1 / n_folds))  # (n_rows, n_folds)
     rows, places = np.nonzero(parts)
-    return Observations(rows, parts[rows, places] * (counts / whole)[rows])
+    return Observations(rows, parts[rows, places] * (counts / whole)[rows], places)

@@ -11,14 +11,13 @@ from fastnn.estimators.tabular.recipe import Recipe
 from fastnn.estimators.tabular.statistics import sorted_quantiles
 from fastnn.estimators.tabular.vocabulary import Evidence, Settled
 from fastnn.spec.encoding import Encoding
-from fastnn.support.arrays import Array, row_tiles
+from fastnn.support.arrays import Array
 
 # The sizes of the kinds of input, which set how fast each is learnt.
 VALUE_SCALE, RAMP_SCALE, FLAG_SCALE = 3.0, 2.0, 0.8
 BEND = 1 / 3  # a value approaches three interquartile ranges, but never reaches them
 RAMP_BUDGET = 400  # which a wide table's numbers share
 MAX_ROWS = 50_000  # that knots are fitted to
-MOMENT_CELLS = 1 << 22
 QUARTILES = np.linspace(0, 1, 5)
 MIN_TAIL_ROWS = 5
 
@@ -134,15 +133,3 @@ def _rise(x: Array, guide: Array, weights: Array, start: float, end: float) -> f
     slopes = np.einsum("r,r,rg->g", weights, along, guide) / leverage
     noise = np.average(np.square(guide - along[:, None] * slopes).sum(axis=1), weights=weights)
     return float(np.sqrt(np.square(slopes).sum()) - 3 * np.sqrt(noise / leverage))
-
-
-def input_moments(encoding: Encoding, features: Array, weights: Array) -> tuple[Array, Array]:
-    """Each input's weighted mean and variance, from evenly spaced rows."""
-    stride = len(features) * encoding.n_inputs // MOMENT_CELLS + 1
-    features, weights = features[::stride], weights[::stride] / weights[::stride].sum()
-    means, squares = np.zeros((2, encoding.n_inputs))
-    for rows in row_tiles(len(features), encoding.n_inputs, 1024):
-        inputs, shares = encoding.inputs(features[rows]), weights[rows].astype(np.float32)
-        means += np.einsum("r,ri->i", shares, inputs)
-        squares += np.einsum("r,ri,ri->i", shares, inputs, inputs)
-    return means, np.maximum(squares - means**2, 0)

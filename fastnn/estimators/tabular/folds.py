@@ -17,9 +17,7 @@ def deal_rows(strata: Array, weights: Array, n_folds: int, random: Any) -> Array
     folds = np.full(n_rows, NO_FOLD)
     if n_rows >= MIN_ROWS_TO_HOLD_OUT:
         shuffled = random.permutation(n_rows)
-        # Rounded, or the parts of one count would be dealt by their size and not at random.
-        sizes = np.log(weights[shuffled] / weights.mean() + 1) // 1
-        order = shuffled[np.lexsort((sizes, strata[shuffled]))]
+        order = shuffled[np.lexsort((weights[shuffled], strata[shuffled]))]
         turns = random.random((-(-n_rows // n_folds), n_folds)).argsort(axis=1)
         folds[order] = turns.ravel()[:n_rows]
     return folds

@@ -10,8 +10,9 @@ import numpy as np
 from fastnn.backends.interface import Dataset
 from fastnn.estimators.tabular.budget import Budget, sample_rows
 from fastnn.estimators.tabular.copies import find_observations
-from fastnn.estimators.tabular.encoder import fit_encoding, input_moments
-from fastnn.estimators.tabular.folds import deal_groups, deal_rows
+from fastnn.estimators.tabular.encoder import fit_encoding
+from fastnn.estimators.tabular.folds import MIN_ROWS_TO_HOLD_OUT, deal_groups, deal_rows
+from fastnn.estimators.tabular.moments import input_moments, screened
 from fastnn.estimators.tabular.reading.detection import read_drafts
 from fastnn.estimators.tabular.reading.frames import Table
 from fastnn.estimators.tabular.reading.schema import Schema
@@ -137,12 +138,12 @@ def _prepare(
         drafts.append(draft)
         budget.check()
 
-    rows, weights = find_observations(drafts, targets.Y, weights, recipe.n_folds, random)
+    rows, weights, folds = find_observations(drafts, targets.Y, weights, recipe.n_folds, random)
     targets = targets.take(rows)
-    if groups is None:
-        folds = deal_rows(targets.strata, weights, recipe.n_folds, random)
-    else:
+    if groups is not None:
         folds = deal_groups(groups[rows], weights, recipe.n_folds, random)
+    elif folds is None or len(rows) < MIN_ROWS_TO_HOLD_OUT:
+        folds = deal_rows(targets.strata, weights, recipe.n_folds, random)
     weights = _with_class_weights(targets, weights)
     evidence = Evidence(targets.guide(weights), weights, folds)
 
@@ -159,7 +160,8 @@ def _prepare(
     for position, _, span in schema.spans():
         columns[position].write_features(features[:, span])
     encoding, scales = fit_encoding(columns, features, evidence, recipe, budget.check)
-    means, variances = input_moments(encoding, features, weights)
+    means, variances, _ = moments = input_moments(encoding, features, evidence)
+    scales = screened(scales, encoding, moments)
     return Task(schema, encoding, features, targets, weights, folds, scales, means, variances)
 
 

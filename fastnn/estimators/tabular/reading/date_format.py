@@ -85,7 +85,7 @@ def _read_text(text: str) -> dict[str, datetime.datetime]:
         zone = _zone_named(parts["offset"] or "UTC") if parts["offset"] or parts["utc"] else None
     except ValueError:
         return {}
-    days = _read_day(text[: parts.start()] + text[parts.end() :])
+    days = _read_day(f"{text[: parts.start()]} {text[parts.end() :]}".strip())
     clock = datetime.timedelta(seconds=seconds)
     return {order: (day + clock).replace(tzinfo=zone) for order, day in days.items()}
 

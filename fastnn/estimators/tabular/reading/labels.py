@@ -29,7 +29,7 @@ def as_label(value: Any) -> str:
     if isinstance(value, (Real, Decimal, np.bool_)):
         whole = isinstance(value, int) or (math.isfinite(value) and value == int(value))  # type: ignore[arg-type]
         return str(int(value) if whole else value)  # type: ignore[arg-type]
-    if readings := read_moment(value):
+    if isinstance(value, (datetime.date, np.datetime64)) and (readings := read_moment(value)):
         return _moment_label(next(iter(readings.values())))
     return str(value)
 
