@@ -4,6 +4,7 @@ import os
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 HEADLESS = {"header": None, "skipinitialspace": True, "na_values": "?"}
@@ -29,10 +30,41 @@ def data_folder():
 
 def load_table(name):
     """The raw frame, the target, and whether that is a class."""
+    if name not in TABLES:
+        return _load_listed(name)
     file, options, target, classifies = TABLES[name]
     frame = pd.read_csv(data_folder() / "tables" / file, **options).rename(columns=str)
     y = frame.pop(frame.columns[target] if isinstance(target, int) else target)
     return frame, y.to_numpy(), classifies
+
+
+def more_table_names():
+    """Those that more-tables/index.csv lists, with their targets and their credits."""
+    index = pd.read_csv(data_folder() / "more-tables" / "index.csv")
+    return [file.removesuffix(".csv.gz") for file in index["file"]]
+
+
+def _load_listed(name):
+    folder = data_folder() / "more-tables"
+    entry = pd.read_csv(folder / "index.csv", index_col="file").fillna("").loc[f"{name}.csv.gz"]
+    frame = pd.read_csv(folder / entry.name)
+    y = frame.pop(entry["target"]).to_numpy()
+    leaks = [column for column in entry["drop"].split(";") if column]
+    return frame.drop(columns=leaks), y, entry["task"] != "regression"
+
+
+def orders(n_rows, seed=0):
+    """A made-up frame of 8 numbers and 4 categories, and a noisy target."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(8, n_rows))
+    frame = pd.DataFrame({f"x{number}": values for number, values in enumerate(x)})
+    frame["x7"] = frame["x7"].mask(rng.random(n_rows) < 0.1)
+    y = x[0] * x[1] + np.sin(2 * x[2]) + np.abs(x[3]) + (x[4] > 0.5) + rng.normal(0, 0.5, n_rows)
+    for n_values in (3, 12, 50, 1000):
+        codes = rng.integers(n_values, size=n_rows)
+        frame[f"c{n_values}"] = np.array([f"kind {code}" for code in range(n_values)])[codes]
+        y += np.random.default_rng(n_values).normal(0, 0.5, n_values)[codes]
+    return frame, y
 
 
 def load_scaled(name):

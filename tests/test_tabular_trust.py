@@ -232,7 +232,7 @@ def test_several_targets(rng):
     "y", [np.ma.masked_equal([0, 1, 9], 9), pd.array([0, 1, None], "Int64"), ["a", "b", " "]]
 )
 def test_a_missing_target_is_refused(y):
-    with pytest.raises(ValueError, match="missing|NaN"):
+    with pytest.raises(ValueError, match=r"missing|NaN"):
         classify([[1], [2], [3]], y)
 
 

@@ -113,7 +113,7 @@ def _as_counts(weights: Array) -> Array:
     for least in range(1, MAX_LEAST_COUNT):
         tried = least * multiples[:1000]
         if np.abs(tried - tried.round()).max() < 1e-3:
-            return least * multiples
+            return np.asarray(least * multiples)
     return multiples
 
 
