@@ -7,10 +7,11 @@ import dask.array as da
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
-from problems import SOLVERS, assert_close, problem
+from problems import assert_close, problem
 
 import fastnn
 from fastnn.objectives.cluster import ClusterObjective, _opened, share_out
+from fastnn.solvers import SOLVERS
 from fastnn.support.inputs import as_numbers
 
 UNEVEN = (1, 0, 120, 37, 0, 142)
@@ -57,7 +58,7 @@ def test_solvers_take_the_same_path(client, solver):
         {"l2": 0.5, "max_iter": 3, "metric": lambda Y, outputs: Y[7, 0] - outputs[7, 0]},
     )
     lazy = chunked(X, Y)
-    if solver in ("adam", "sgd"):  # batches do not span blocks
+    if "batch_size" in SOLVERS[solver].options():  # batches do not span blocks
         lazy, options = (lazy[0].rechunk(100), Y), options | {"batch_size": 50, "shuffle": False}
     ours = fastnn.train(net, *lazy, solver, validation=lazy, **options)
     expected = fastnn.train(twin, X, Y, solver, validation=(X, Y), **options)

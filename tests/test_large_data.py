@@ -4,9 +4,10 @@ import sys
 
 import numpy as np
 import pytest
-from problems import SOLVERS, assert_close, problem, run_python
+from problems import assert_close, problem, run_python
 
 import fastnn
+from fastnn.solvers import SOLVERS
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
@@ -36,7 +37,7 @@ def test_a_memory_map_larger_than_the_memory_allowed(backend, tmp_path):
         try:
             np.array(X, "float32")
         except MemoryError:
-            for solver in {SOLVERS}:
+            for solver in {list(SOLVERS)}:
                 net = fastnn.Network([50, 2, 1], seed=0)
                 fastnn.train(net, X, y, solver, max_iter=1)
                 print(net.predict(X).min() > 0)

@@ -15,10 +15,11 @@ import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from problems import SOLVERS, problem, run_python
+from problems import problem, run_python
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import fastnn
+from fastnn.solvers import SOLVERS
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and affinity")
 
@@ -55,7 +56,7 @@ def test_an_unasked_for_fallback_warns_once(asked, n_warnings, tmp_path):
 def test_settings_nest_and_are_restored():
     before = fastnn.get_config()
     with fastnn.config_context(n_threads=3), fastnn.config_context(backend="numpy"):
-        assert fastnn.get_config() == {"backend": "numpy", "n_threads": 3}
+        assert fastnn.get_config() == before | {"backend": "numpy", "n_threads": 3}
     for bad in ({"backend": "cuda"}, {"n_threads": 0}):
         with pytest.raises(ValueError, match=next(iter(bad))), fastnn.config_context(**bad):
             pass
@@ -148,6 +149,16 @@ def test_an_estimator_does_not_swallow_ctrl_c(press_ctrl_c_soon):
     assert np.isfinite(mlp.partial_fit(X, Y).predict(X)).all()
 
 
+@pytest.mark.parametrize("solver", ["lbfgs", "lm", "soap"])
+def test_the_bits_depend_on_no_count_of_threads(native_backend, solver):
+    net, X, Y = problem([150, 8, 70, 2], 400, dtype="float32")
+    nets = net.copy(), net.copy()
+    for n_threads, each in enumerate(nets, 1):
+        with threadpool_limits(n_threads), fastnn.config_context(n_threads=n_threads):
+            fastnn.train(each, X, Y, solver, max_iter=2, seed=0)
+    np.testing.assert_array_equal(nets[0].params, nets[1].params)
+
+
 def process_state():
     keeps_subnormals = float(np.float32(1e-38) / np.float32(100)) > 0
     return keeps_subnormals, {info["filepath"]: info["num_threads"] for info in threadpool_info()}
@@ -160,8 +171,8 @@ def test_the_float_mode_and_blas_threads_are_left_alone(backend, solver):
     with threadpool_limits(2):
         before, seen = process_state(), []
         fastnn.train(net, X, Y, solver, max_iter=1, callback=lambda _: seen.append(process_state()))
-        with pytest.raises(fastnn.DivergenceError):
-            fastnn.train(net, 1e30 * X, Y, solver)
+        with pytest.raises(ZeroDivisionError):
+            fastnn.train(net, X, Y, solver, callback=lambda _: 1 / 0)
         assert before[0]
         assert seen == [before] == [process_state()]
 
@@ -179,7 +190,7 @@ def test_ten_thousand_fits_leak_nothing():
     def footprint_after(n_fits):
         for fit in range(n_fits):
             net = fastnn.Network([5, 40, 2])
-            fastnn.train(net, X, Y, SOLVERS[fit % len(SOLVERS)], max_evals=2)
+            fastnn.train(net, X, Y, list(SOLVERS)[fit % len(SOLVERS)], max_evals=2)
             net.predict(X)
         gc.collect()
         process = psutil.Process(os.getpid())

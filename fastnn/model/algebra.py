@@ -22,19 +22,28 @@ def _linear_layer(n_in: int, n_out: int) -> Architecture:
     return Architecture((n_in, n_out), (), "squared_error", 1.0, ())
 
 
-def matmul(left: Array, right: Array) -> Array:
-    """left @ right in the precision of `right`, or all NaN if `left` is not finite.
+class RightFactor:
+    """A copy of a matrix, to multiply others by: a network of one linear layer."""
 
-    This is a prediction by one linear layer. `right` is copied, so let it be the smaller.
-    """
-    architecture = _linear_layer(*right.shape)
-    params = aligned_zeros(architecture.n_params, right.dtype)
-    architecture.tensors[0].view(params)[:] = right
-    backend, n_threads = settings()[:2]
-    product = open_passes(backend, architecture, params).predict(left, True, n_threads)
-    if product is None:
-        return np.full((len(left), right.shape[1]), np.nan, right.dtype)
-    return product
+    def __init__(self, matrix: Array) -> None:
+        architecture = _linear_layer(*matrix.shape)
+        params = aligned_zeros(architecture.n_params, matrix.dtype)
+        self.matrix = architecture.tensors[0].view(params)  # may be written between products
+        self.matrix[:] = matrix
+        backend, self._n_threads = settings()[:2]
+        self._passes = open_passes(backend, architecture, params)
+
+    def __call__(self, left: Array) -> Array:
+        """left @ matrix in the matrix's precision, or all NaN if `left` is not finite."""
+        product = self._passes.predict(left, True, self._n_threads)
+        if product is None:
+            return np.full((len(left), self.matrix.shape[1]), np.nan, self.matrix.dtype)
+        return product
+
+
+def matmul(left: Array, right: Array) -> Array:
+    """left @ right, in the precision of `right`. That is copied, so let it be the smaller."""
+    return RightFactor(right)(left)
 
 
 def inner(a: Array, b: Array) -> float:

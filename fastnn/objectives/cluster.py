@@ -4,7 +4,8 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,12 @@ from fastnn.backends.state import OptimizerState
 from fastnn.model.dataset import as_dataset
 from fastnn.model.lazy import as_lazy_array, configured_as_client
 from fastnn.model.network import Network
-from fastnn.model.passes import evaluate, passes_of
 from fastnn.objectives import rows as local
 from fastnn.objectives.base import BaseObjective
-from fastnn.support.arrays import Array, TableLike
+from fastnn.objectives.batches import concatenate, take
+from fastnn.objectives.columns import Ranges
+from fastnn.objectives.own_loss import LossFunction, checked_function
+from fastnn.support.arrays import Array, TableLike, aligned_zeros
 from fastnn.support.inputs import check_finite, check_shape, is_lazy
 
 # A dataset's fields. Dask can weigh and move a tuple of arrays, and leaves heavy ones in place.
@@ -32,13 +35,13 @@ def _packed(data: Dataset) -> Shard:
     return tuple(getattr(data, field.name) for field in fields(data))
 
 
-def _opened(shard: Shard) -> Dataset:
+def _opened(shard: Shard, **reading: Any) -> Dataset:
     """An array that came over the network lies wherever its message put it: perhaps unaligned."""
     parts: list[Any] = [
         np.require(part, requirements="A") if isinstance(part, np.ndarray) else part
         for part in shard
     ]
-    return Dataset(*parts)
+    return replace(Dataset(*parts), **reading)
 
 
 def _checked_shard(first_row: int, network: Network, *data: Any) -> Shard:
@@ -54,16 +57,29 @@ def _weight_of(shard: Shard) -> float:
     return _opened(shard).total_weight
 
 
-def _losses(data: Dataset, network: Network, total_weight: float, with_gradient: bool) -> Array:
-    gradient = np.zeros_like(network.params) if with_gradient else None
-    loss = evaluate(network, data, total_weight, 0.0, gradient)
-    return np.concatenate([[loss], () if gradient is None else gradient])
+def _losses(
+    data: Dataset,
+    network: Network,
+    loss: LossFunction | None,
+    total_weight: float,
+    with_gradient: bool,
+) -> Array:
+    """The shard's part of the mean loss, then of its gradient if that is wanted."""
+    gradient = aligned_zeros(len(network.params), network.dtype) if with_gradient else None
+    value = local.evaluate(network, data, loss, total_weight, 0.0, gradient)
+    return np.concatenate([[value], () if gradient is None else gradient])
 
 
-def _jacobian_products(data: Dataset, network: Network, deadline: float) -> Array:
+def _jacobian_products(
+    data: Dataset, network: Network, total_weight: float, deadline: float
+) -> Array:
     """NaN, if the time runs out. The deadline is by the wall clock, which machines share."""
-    products = local.sum_jacobian_products(data, network, deadline - time.time())
+    products = local.sum_jacobian_products(data, network, total_weight, deadline - time.time())
     return np.array(np.nan) if products is None else products
+
+
+def _ranges(shard: Shard) -> tuple[Ranges, Ranges]:
+    return local.ranges(_opened(shard))
 
 
 def _outputs_and_targets(
@@ -75,7 +91,7 @@ def _outputs_and_targets(
 
 
 def _take(shard: Shard, rows: Array) -> Shard:
-    return _packed(local.take(_opened(shard), rows))
+    return _packed(take(_opened(shard), rows))
 
 
 def _sum_with_error(terms: Iterable[Array]) -> tuple[Array, Array]:
@@ -90,10 +106,14 @@ def _sum_with_error(terms: Iterable[Array]) -> tuple[Array, Array]:
 
 
 def _sum_on_worker(
-    shards: list[Shard], config: dict[str, Any], function: Callable[..., Array], *args: Any
+    shards: list[Shard],
+    reading: dict[str, Any],
+    config: dict[str, Any],
+    function: Callable[..., Array],
+    *args: Any,
 ) -> Any:
     with configured_as_client(config, get_worker().state.nthreads):
-        return _sum_with_error(function(_opened(shard), *args) for shard in shards)
+        return _sum_with_error(function(_opened(shard, **reading), *args) for shard in shards)
 
 
 def _with_known_chunks(array: TableLike) -> Any:
@@ -104,6 +124,8 @@ def _with_known_chunks(array: TableLike) -> Any:
 def _row_blocks(name: str, array: TableLike, heights: tuple[int, ...]) -> Sequence[Any]:
     if not is_lazy(array) and np.ndim(array) == 0:
         return [array] * len(heights)
+    if name == "sample_weight" and np.ndim(array) == 2 and np.shape(array)[0] == 1:
+        return [array] * len(heights)  # one weight for each output
     array = _with_known_chunks(array)
     if array.shape[0] != sum(heights):
         raise ValueError(f"X has {sum(heights)} rows, but {name} has shape {array.shape}")
@@ -137,6 +159,9 @@ class ClusterObjective(BaseObjective):
         l2: float = 0.0,
         sample_weight: TableLike = None,
         label_smoothing: float = 0.0,
+        *,
+        loss: LossFunction | None = None,
+        frozen: Iterable[int] = (),
     ) -> None:
         try:
             self._client = get_client()
@@ -150,14 +175,20 @@ class ClusterObjective(BaseObjective):
         self._starts = np.cumsum([0, *heights])
         named = {"X": X, "Y": Y, "sample_weight": sample_weight}
         blocks = zip(*(_row_blocks(*item, heights) for item in named.items()), strict=True)
+        has_own_loss = checked_function(loss) is not None
         shape = delayed(network.copy(), traverse=False)
         self._shards = self._client.compute(
             [
-                delayed(_checked_shard)(int(first), shape, *block, label_smoothing)
+                delayed(_checked_shard)(int(first), shape, *block, label_smoothing, has_own_loss)
                 for first, block in zip(self._starts, blocks, strict=False)
             ]
         )
-        super().__init__(network, l2, X.shape[0], math.fsum(self._on_each(_weight_of)))
+        total_weight = math.fsum(self._on_each(_weight_of))
+        super().__init__(network, l2, X.shape[0], total_weight, loss, frozen)
+
+    def _reading(self) -> dict[str, Any]:
+        """The fields of a dataset that say how to read it, and are not kept with the shards."""
+        return {"units": self.units, "frozen": self.frozen}
 
     def _on_each(self, function: Callable[..., Any], *lists: Any, **options: Any) -> list[Any]:
         futures = self._client.map(function, self._shards, *lists, pure=False, **options)
@@ -174,6 +205,7 @@ class ClusterObjective(BaseObjective):
             self._client.submit(
                 _sum_on_worker,
                 shards,
+                self._reading(),
                 get_config(),
                 function,
                 *args,
@@ -186,28 +218,38 @@ class ClusterObjective(BaseObjective):
         return np.asarray(total + error)
 
     def evaluate(self, network: Network, gradient: Array | None) -> float:
-        sums = self._sum(_losses, network.copy(), self.total_weight, gradient is not None)
-        value, penalty = float(sums[0]), self.l2 / self.total_weight
-        with np.errstate(all="ignore"):
-            for tensor in network.architecture.tensors:
-                if tensor.penalized and penalty:
-                    weights = network.params[tensor.span].astype(np.float64)
-                    value += 0.5 * penalty * float(np.square(weights).sum())
-                    if gradient is not None:
-                        sums[1:][tensor.span] += penalty * weights
-            if gradient is not None:
-                gradient[:] = sums[1:]
+        sums = self._sum(
+            _losses, network.copy(), self.own_loss, self.total_weight, gradient is not None
+        )
+        slopes = None if gradient is None else sums[1:]
+        penalty = self.l2 / self.total_weight
+        value = float(sums[0]) + local.add_penalty(
+            network, self.units, self.frozen, penalty, slopes
+        )
+        if gradient is not None:
+            with np.errstate(over="ignore"):
+                gradient[:] = slopes
         return value
 
     def sum_jacobian_products(self, network: Network, seconds: float) -> Array | None:
-        deadline = time.time() + seconds
-        products = self._sum(_jacobian_products, network, deadline)
+        products = self._sum(_jacobian_products, network, self.total_weight, time.time() + seconds)
         return None if seconds < math.inf and np.isnan(products).all() else products
 
+    def ranges(self) -> tuple[Ranges, Ranges]:
+        of_inputs, of_targets = zip(*self._on_each(_ranges), strict=True)
+        return reduce(Ranges.merged, of_inputs), reduce(Ranges.merged, of_targets)
+
+    def blocks(self, shuffle: bool, state: OptimizerState) -> Iterator[Dataset]:
+        count = len(self._shards)
+        order = shuffled_rows(count, state.seed + 1, state.n_steps) if shuffle else range(count)
+        for number in order:
+            yield _opened(self._shards[number].result(), **self._reading())
+
     def take(self, rows: Array) -> Dataset:
-        parts = np.split(rows, np.searchsorted(rows, self._starts[1:-1]))
-        parts = [part - first for part, first in zip(parts, self._starts, strict=False)]
-        return local.concatenate([_opened(shard) for shard in self._on_each(_take, parts)])
+        of_shards = np.split(rows, np.searchsorted(rows, self._starts[1:-1]))
+        of_shards = [part - first for part, first in zip(of_shards, self._starts, strict=False)]
+        parts = self._on_each(_take, of_shards)
+        return concatenate([_opened(part, **self._reading()) for part in parts])
 
     def outputs_and_targets(self, network: Network) -> tuple[Array, Array]:
         pairs = self._on_each(_outputs_and_targets, network=network.copy(), config=get_config())
@@ -226,11 +268,11 @@ class ClusterObjective(BaseObjective):
         if order is not None:
             raise ValueError("blocks are streamed whole, so shuffle must be True or False")
         losses, deadline = [], time.monotonic() + seconds
-        for rate in rates.tolist():
+        for points in rates.reshape(len(rates), -1):
             if rule.method == "plain":
-                losses.append(self._full_step(network, rate, rule.clip_norm))
+                losses.append(self._full_step(network, float(points[0]), rule.clip_norm))
             else:
-                losses.append(self._streamed_epoch(network, rule, state, rate, deadline))
+                losses.append(self._streamed_epoch(network, rule, state, points, deadline))
             if not math.isfinite(losses[-1]) or time.monotonic() > deadline:
                 break
         return losses
@@ -245,21 +287,21 @@ class ClusterObjective(BaseObjective):
         network.params[:] = updated
         return loss
 
-    def _blocks(self, shuffle: bool, state: OptimizerState) -> Iterator[Dataset]:
-        count = len(self._shards)
-        for number in (
-            shuffled_rows(count, state.seed + 1, state.n_steps) if shuffle else range(count)
-        ):
-            yield _opened(self._shards[number].result())
-
     def _streamed_epoch(
-        self, network: Network, rule: Rule, state: OptimizerState, rate: float, deadline: float
+        self, network: Network, rule: Rule, state: OptimizerState, points: Array, deadline: float
     ) -> float:
-        (passes, n_threads), total, n_rows = passes_of(network), 0.0, 0
-        for data in self._blocks(rule.shuffle, state):
+        """`points` are the rates at even spaces through the epoch. Each block gets its stretch."""
+        places = np.linspace(0, self.n_rows, len(points))
+        total, n_done = 0.0, 0
+        for data in self.blocks(rule.shuffle, state):
+            size = len(data.Y)
+            rates = np.interp(np.linspace(n_done, n_done + size, len(points)), places, points)
             seconds = deadline - time.monotonic()
-            [loss] = passes.descend(data, rule, state, None, np.array([rate]), seconds, n_threads)
-            total, n_rows = total + loss * len(data.Y), n_rows + len(data.Y)
+            [loss] = local.descend(
+                network, data, self.own_loss, rule, state, None, rates[None, :], seconds
+            )
+            total += loss * size
+            n_done += size
             if not math.isfinite(total) or time.monotonic() > deadline:
                 break
-        return total / n_rows
+        return total / n_done

@@ -92,6 +92,7 @@ class Lbfgs(FullBatchSolver[LbfgsState]):
     whiten: bool = True
 
     default_max_iter = 1000
+    unit_tolerance = 8  # nearer data is left to the whitening
 
     def init(self) -> LbfgsState:
         history, whiten = check_count("history", self.history), check_flag("whiten", self.whiten)

@@ -24,9 +24,12 @@ class LmState(Point):
 @dataclass(kw_only=True)
 class LevenbergMarquardt(FullBatchSolver[LmState]):
     default_max_iter = 200
+    unit_tolerance = 8
 
     def init(self) -> LmState:
         network = self.objective.network
+        if self.objective.own_loss is not None:
+            raise ValueError("lm needs the squared_error loss, not a function: use solver='lbfgs'")
         if network.loss != "squared_error":
             raise ValueError(
                 f"lm needs the squared_error loss, not {network.loss}: use solver='lbfgs'"
@@ -48,7 +51,7 @@ class LevenbergMarquardt(FullBatchSolver[LmState]):
         diagonal = curvature.diagonal().copy()
         largest = float(diagonal.max())
         damping = max(state.damping or FIRST_DAMPING * largest, LEAST_DAMPING * largest)
-        gradient = state.gradient.astype(np.float64)
+        gradient = state.gradient[self.objective.trainable()].astype(np.float64)
         growth = 2
         while damping < MOST_DAMPING * largest and not self.budget.exhausted():
             np.fill_diagonal(curvature, diagonal + damping)
@@ -66,7 +69,8 @@ class LevenbergMarquardt(FullBatchSolver[LmState]):
             except np.linalg.LinAlgError:
                 return None
             promised_gain = 0.5 * inner(change, damping * change - gradient)
-            params = (start.params + change).astype(start.params.dtype)
+            params = start.params.copy()
+            params[self.objective.trainable()] += change
         trial = self.evaluate(params)
         if not (trial.loss < start.loss and promised_gain > 0 and trial.is_finite()):
             return None

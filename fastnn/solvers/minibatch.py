@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 import numpy as np
 
@@ -33,7 +34,7 @@ class MinibatchSolver(UpdateOptions, Solver[MinibatchState]):
     mean_weight: float | None = None  # of a stream that these rows are only a part of
     resume: bool = False
 
-    default_max_iter = 200
+    default_max_iter: ClassVar[int | None] = 200
 
     def init(self) -> MinibatchState:
         network, rule = self.objective.network, self._rule()

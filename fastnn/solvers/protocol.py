@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from enum import StrEnum
 from functools import cache
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 from fastnn.backends.state import OptimizerState
 from fastnn.objectives.base import BaseObjective
@@ -21,6 +21,7 @@ class Status(StrEnum):
     CONVERGED = "converged: the loss improved by less than tol"
     FLAT = "converged: the gradient is within gradient_tol"
     STALLED = "stalled: no step lowers the loss at this precision"
+    FINISHED = "finished its schedule"
     MAX_ITER = "reached the iteration limit, max_iter"
     MAX_EVALS = "reached the evaluation limit, max_evals"
     MAX_SECONDS = "reached the time limit, max_seconds"
@@ -100,6 +101,14 @@ class Solver(ABC, Generic[S]):
 
     default_max_iter: ClassVar[int | None] = None  # applies when no budget is given
     default_tol: ClassVar[float] = 0.0
+    # Data further than this factor from standard units is restated in them. None: it never is.
+    unit_tolerance: ClassVar[float | None] = None
+
+    @classmethod
+    def configured(
+        cls, objective: BaseObjective, budget: Budget, seed: Any, options: dict[str, Any]
+    ) -> Self:
+        return cls(objective, budget, seed, **options)
 
     @classmethod
     @cache

@@ -8,7 +8,9 @@ import numpy as np
 
 from fastnn.model.algebra import add_gram, inverse_cholesky, matmul
 from fastnn.objectives.base import BaseObjective
-from fastnn.objectives.rows import row_weights
+from fastnn.objectives.batches import inputs_in_units
+from fastnn.objectives.columns import row_weights
+from fastnn.objectives.scaling import HIDDEN_CURVATURE
 from fastnn.support.arrays import Array, dense
 
 MAX_INPUTS = 1024
@@ -16,8 +18,6 @@ ROWS_PER_INPUT = 4  # in the sample that the covariance comes from
 MIN_ROWS = 1000
 # Directions with less than this share of the mean variance are not stretched any further.
 DAMPING = 0.3
-# The loss's typical curvature in a hidden unit, which sets the penalty's share of the Hessian.
-CURVATURE = 0.01
 
 
 class Whitening:
@@ -26,8 +26,9 @@ class Whitening:
     def __init__(self, objective: BaseObjective, enabled: bool) -> None:
         self._weights, self._biases = objective.network.architecture.tensors[:2]
         # With more inputs than rows, applying it would cost more than an evaluation.
-        worthwhile = enabled and objective.network.sizes[0] <= min(MAX_INPUTS, objective.n_rows)
-        self._moments = _mean_and_precision(objective) if worthwhile else None
+        worthwhile = objective.network.sizes[0] <= min(MAX_INPUTS, objective.n_rows)
+        applies = enabled and worthwhile and 0 not in objective.frozen
+        self._moments = _mean_and_precision(objective) if applies else None
 
     def __call__(self, gradient: Array) -> Array:
         if self._moments is None:
@@ -48,7 +49,7 @@ def _mean_and_precision(objective: BaseObjective) -> tuple[Array, Array] | None:
     sample = objective.sample(max(ROWS_PER_INPUT * n_in, MIN_ROWS))
     weights = row_weights(sample)
     shares = (weights / weights.sum()).astype(dtype)
-    X = dense(sample.X).astype(dtype, copy=False)
+    X = dense(inputs_in_units(sample, dtype)).astype(dtype, copy=False)
     mean = np.einsum("i,ij->j", shares, X)
     deviations = (X - mean) * np.sqrt(shares)[:, None]
     covariance = np.zeros((n_in, n_in), dtype)
@@ -56,8 +57,9 @@ def _mean_and_precision(objective: BaseObjective) -> tuple[Array, Array] | None:
     damping = DAMPING * np.trace(covariance) / n_in
     if not 0 < damping < np.inf:
         return None
-    penalty = objective.l2 / objective.total_weight
-    covariance[np.diag_indices(n_in)] += damping + penalty / CURVATURE
+    first_layer = objective.network.architecture.tensors[0]
+    penalties = first_layer.view(objective.penalties()).mean(axis=1)  # (n_in,)
+    covariance[np.diag_indices(n_in)] += damping + penalties / HIDDEN_CURVATURE
     factor = inverse_cholesky(covariance)
     precision = matmul(factor.T, factor)
     return (mean, precision) if np.isfinite(precision).all() else None

@@ -82,7 +82,7 @@ def _tiles(values: Array) -> Iterator[slice]:
     return row_tiles(len(values), values.size // max(len(values), 1))
 
 
-def _refuse_values(name: str, values: Array, dtype: DType, locate: bool) -> None:
+def _refuse_values(name: str, values: Array, dtype: DType, locate: bool, first_row: int) -> None:
     for rows in _tiles(values):
         for position in np.argwhere(~(np.abs(values[rows], dtype=np.float64) <= LARGEST[dtype])):
             value = float(values[rows][tuple(position)])
@@ -90,13 +90,15 @@ def _refuse_values(name: str, values: Array, dtype: DType, locate: bool) -> None
                 flaw = f"a value too large for {dtype} ({value:g})"
             else:
                 flaw = "NaN" if math.isnan(value) else "infinity"
-            place = f" in row {rows.start + position[0]}" if locate else ""
+            place = f" in row {first_row + rows.start + position[0]}" if locate else ""
             if locate and values.ndim == 2:
                 place += f", column {position[1]}"
             raise ValueError(f"{name} contains {flaw}{place}")
 
 
-def value_range(name: str, values: Array, dtype: DType, locate: bool = True) -> tuple[float, float]:
+def value_range(
+    name: str, values: Array, dtype: DType, locate: bool = True, first_row: int = 0
+) -> tuple[float, float]:
     """The least and the greatest value, all of which must be finite in `dtype`."""
     lowest, highest = math.inf, -math.inf
     along_memory = values.T if values.flags.f_contiguous else values
@@ -104,7 +106,7 @@ def value_range(name: str, values: Array, dtype: DType, locate: bool = True) -> 
         tile = along_memory[rows]
         low, high = float(np.minimum.reduce(tile, None)), float(np.maximum.reduce(tile, None))
         if not -LARGEST[dtype] <= low <= high <= LARGEST[dtype]:
-            _refuse_values(name, values, dtype, locate)
+            _refuse_values(name, values, dtype, locate, first_row)
         lowest, highest = min(lowest, low), max(highest, high)
     return lowest, highest
 
@@ -114,12 +116,22 @@ def check_finite(name: str, values: Rows, dtype: DType, locate: bool = True) -> 
         value_range(name, values, dtype, locate)
 
 
-def as_weights(sample_weight: TableLike, n_rows: int, dtype: DType = FLOAT64) -> Array:
+def as_weights(
+    sample_weight: TableLike, n_rows: int, dtype: DType = FLOAT64, *, n_out: int = 1
+) -> Array:
+    """(n_rows,), or with several outputs perhaps (n_rows, n_out), for which one row may stand."""
     weights = as_numbers("sample_weight", sample_weight)
     if weights.ndim == 0:
         weights = np.broadcast_to(weights, n_rows)
-    if weights.shape != (n_rows,):
-        raise ValueError(f"X has {n_rows} rows, but sample_weight has shape {weights.shape}")
+    elif weights.shape == (1, n_out):
+        weights = np.broadcast_to(weights, (n_rows, n_out))
+    if weights.shape == (n_rows, 1):
+        weights = weights[:, 0]
+    if weights.shape not in ((n_rows,), (n_rows, n_out)):
+        outputs = f" and the network {n_out} outputs" if n_out > 1 else ""
+        raise ValueError(
+            f"X has {n_rows} rows{outputs}, but sample_weight has shape {weights.shape}"
+        )
     if value_range("sample_weight", weights, dtype)[0] < 0:
         raise ValueError("sample_weight has a negative value")
     return weights

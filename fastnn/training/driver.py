@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastnn.model.network import Network
+from fastnn.objectives.twin import Twin
 from fastnn.solvers.protocol import Solver, State, Status, Step, diverged
 from fastnn.training.blowup import has_blown_up
 from fastnn.training.checkpoint import Checkpoint
@@ -22,6 +23,7 @@ class Driver:
     def __init__(
         self,
         network: Network,
+        twin: Twin | None,
         solver: Solver[Any],
         tol: float,
         validator: Validator | None,
@@ -29,6 +31,8 @@ class Driver:
         started: float,
     ) -> None:
         self._network, self._solver, self._budget = network, solver, solver.budget
+        self._twin = twin  # what the solver trains, if not the user's network
+        self._loss_scale = twin.loss_scale if twin else 1.0
         self._tol, self._started = tol, started
         self._validator, self._callback = validator, callback
         self._loss, self._plateau = math.nan, Plateau()
@@ -39,7 +43,7 @@ class Driver:
         """Run the solver to its end, under a progress bar if it has a label.
 
         After an error, the network has its best validated weights, or else those it came with.
-        After Ctrl-C, which is no `Exception`, it has those that were reached.
+        After Ctrl-C, it has those that were reached.
         """
         network, validator = self._network, self._validator
         # No solver changes the optimiser state that it was given, so that needs no copy.
@@ -51,13 +55,17 @@ class Driver:
             self._bar = tqdm(desc=label, total=total if total < math.inf else None)
         try:
             status = self._solver.solve(self._record)
+            self._write()
             if validator and validator.best:
                 validator.best.restore(network)
-            if has_blown_up(self._solver.objective, start.params):
+            if not self._twin and has_blown_up(self._solver.objective, start.params):
                 validator = None  # even its best weights are ruined
                 raise diverged()
         except Exception:
             (validator.best if validator and validator.best else start).restore(network)
+            raise
+        except KeyboardInterrupt:
+            self._write()
             raise
         finally:
             if self._bar is not None:
@@ -66,7 +74,7 @@ class Driver:
 
     def _record(self, step: Step[Any]) -> Status | None:
         self._publish(step.state)
-        self._curve += step.losses
+        self._curve += [self._loss_scale * loss for loss in step.losses]
         self._budget.n_iter += len(step.losses)
         status = self._watch() if step.losses else None
         out_of_iterations = (
@@ -75,20 +83,28 @@ class Driver:
         return status or step.status or out_of_iterations or self._budget.exhausted()
 
     def _publish(self, state: State) -> None:
-        """Make the network show where the solver stands."""
-        self._loss = state.loss
-        self._network.params[:] = state.params
+        """Put the solver's state into the network that it trains."""
+        self._loss = self._loss_scale * state.loss
+        self._solver.objective.network.params[:] = state.params
         if state.optimizer and self._validator and self._validator.split_seed is not None:
             state.optimizer.split_seed = self._validator.split_seed
         self._network.optimizer_state = state.optimizer
 
+    def _write(self) -> None:
+        if self._twin:
+            self._twin.write()
+
     def _watch(self) -> Status | None:
         """After an iteration: validate, show, call back, and look for convergence."""
+        if self._validator or self._callback is not None:
+            self._write()
         out_of_patience = self._validator and self._validator.observe(self._network)
         if self._bar is not None:
             self._show(self._progress())
         if self._callback is not None:
             answer = self._callback(self._progress())
+            if self._twin:
+                self._twin.follow_edits()
             # A callback that ends in `log.write(...)` returns a number, and means nothing by it.
             if isinstance(answer, (bool, np.bool_)) and answer:
                 return Status.CALLBACK

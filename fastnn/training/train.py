@@ -2,13 +2,15 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
 from fastnn.model.network import Network
 from fastnn.model.passes import require_finite
 from fastnn.objectives.base import BaseObjective
 from fastnn.objectives.memory import Objective
+from fastnn.objectives.own_loss import LossFunction
+from fastnn.objectives.twin import Twin
 from fastnn.solvers import SOLVERS
 from fastnn.solvers.protocol import Budget
 from fastnn.support.arrays import TableLike
@@ -32,11 +34,13 @@ def train(
     net: Network,
     X: TableLike,
     Y: TableLike,
-    solver: str = "adam",
+    solver: str = "auto",
     *,
+    loss: LossFunction | None = None,
     l2: float = 0.0,
     sample_weight: TableLike = None,
     label_smoothing: float = 0.0,
+    frozen: Iterable[int] = (),
     max_iter: int | None = None,
     max_evals: int | None = None,
     max_seconds: float | None = None,
@@ -56,12 +60,16 @@ def train(
     by less than `tol` of itself. `validation` is a fraction of the rows, (X, Y) or (X, Y, weights).
     With `patience`, training stops that many iterations after the best validation loss, or the best
     `metric(Y, outputs)`, and restores those weights. `callback(progress)` stops it by returning
-    True. `options` go to the solver: "adam", "sgd", "gd", "lbfgs", "tnc" or "lm".
+    True. `options` go to the solver: "auto", "adam", "sgd", "gd", "soap", "lbfgs", "tnc" or "lm".
+
+    `loss(logits, Y)` replaces the network's loss, and returns each row's loss and its derivative
+    by the logits. `frozen` lists layers that keep their values. After an error the network has its
+    best validated weights, or else those that it came with.
     """
     started = time.monotonic()
     if not isinstance(net, Network):
         raise TypeError(f"net must be a fastnn.Network, got {type(net).__name__}")
-    method = SOLVERS[check_choice("solver", solver, SOLVERS)]
+    method = SOLVERS[_solver_to_run(net, check_choice("solver", solver, SOLVERS), options)]
     if not method.options().issuperset(options):
         _refuse_options(solver, options)
     if callback is not None and not callable(callback):
@@ -73,22 +81,31 @@ def train(
     budget = _budget(max_iter, max_evals, max_seconds, started, watched)
     require_finite(net, "net.params", net.params, locate=False)
 
-    validator = split_seed = None
+    held_out = split_seed = None
     if validation is not None:
         if not isinstance(validation, (tuple, list)):
             split_seed = seed_of_split(net, seed, options.get("resume"))
-            kept, validation = hold_out(net, (X, Y, sample_weight), validation, split_seed)
+            whole = X, Y, sample_weight
+            kept, validation = hold_out(net, whole, validation, split_seed, loss is not None)
             X, Y, sample_weight = kept
-        held_out = _held_out_objective(net, validation)
-        validator = Validator(held_out, metric, maximize, patience, split_seed)
+        held_out = _held_out_objective(net, validation, loss)
     elif patience is not None or metric is not None or maximize:
         raise ValueError("patience, metric and maximize need validation: a fraction, or (X, Y)")
-    objective = _objective(net, X, Y, l2, sample_weight, label_smoothing)
+    objective = _objective(net, X, Y, l2, sample_weight, label_smoothing, loss=loss, frozen=frozen)
 
-    driver = Driver(
-        net, method(objective, budget, seed, **options), tol, validator, callback, started
-    )
+    twin = Twin.if_needed(objective, method.unit_tolerance) if method.unit_tolerance else None
+    validator = None
+    if held_out is not None:
+        validator = Validator(held_out, twin, metric, maximize, patience, split_seed)
+    configured = method.configured(twin.objective if twin else objective, budget, seed, options)
+    driver = Driver(net, twin, configured, tol, validator, callback, started)
     return driver.run(solver if verbose else None)
+
+
+def _solver_to_run(net: Network, solver: str, options: dict[str, Any]) -> str:
+    """To resume what `adam` began, `auto` goes on with `adam`, in whose units the state is."""
+    earlier = net.optimizer_state and net.optimizer_state.solver
+    return "adam" if solver == "auto" and options.get("resume") and earlier == "adam" else solver
 
 
 def _budget(
@@ -119,18 +136,18 @@ def _refuse_options(solver: str, options: dict[str, Any]) -> NoReturn:
     raise ValueError(f"{refusal}. Its own options are {', '.join(sorted(own))}.")
 
 
-def _objective(net: Network, X: TableLike, *rest: Any) -> BaseObjective:
+def _objective(net: Network, X: TableLike, *rest: Any, **options: Any) -> BaseObjective:
     if not is_lazy(X):
-        return Objective(net, X, *rest)
+        return Objective(net, X, *rest, **options)
     from fastnn.objectives.cluster import ClusterObjective
 
-    return ClusterObjective(net, X, *rest)
+    return ClusterObjective(net, X, *rest, **options)
 
 
-def _held_out_objective(net: Network, validation: Any) -> BaseObjective:
+def _held_out_objective(net: Network, validation: Any, loss: LossFunction | None) -> BaseObjective:
     if len(validation) not in (2, 3):
         raise ValueError("validation must be a fraction, (X, Y) or (X, Y, sample_weight)")
     try:
-        return _objective(net, validation[0], validation[1], 0.0, *validation[2:])
+        return _objective(net, validation[0], validation[1], 0.0, *validation[2:], loss=loss)
     except ValueError as error:
         raise ValueError(f"in the validation set, {error}") from error

@@ -11,7 +11,8 @@ from fastnn.model.dataset import as_dataset
 from fastnn.model.network import Network
 from fastnn.model.passes import require_finite
 from fastnn.objectives.base import BaseObjective
-from fastnn.objectives.rows import take
+from fastnn.objectives.batches import take
+from fastnn.objectives.twin import Twin
 from fastnn.support.arrays import Array, TableLike
 from fastnn.support.inputs import is_lazy
 from fastnn.support.options import check_count, check_flag, check_number
@@ -32,7 +33,9 @@ def seed_of_split(network: Network, seed: Any, resume: object) -> int:
     return int(np.random.default_rng(seed).integers(2**63))
 
 
-def hold_out(network: Network, whole: Split, fraction: float, seed: int) -> tuple[Split, Split]:
+def hold_out(
+    network: Network, whole: Split, fraction: float, seed: int, own_loss: bool
+) -> tuple[Split, Split]:
     """Split the rows at random, into those for training and those for validation."""
     fraction = check_number("validation", fraction, "(0, 1)")
     if is_lazy(whole[0]) or isinstance(whole[0], np.memmap):
@@ -40,7 +43,7 @@ def hold_out(network: Network, whole: Split, fraction: float, seed: int) -> tupl
             "a random split would copy data that may not fit in memory: pass "
             "validation=(X[n:], Y[n:]), and train on X[:n], Y[:n]"
         )
-    data = as_dataset(network.architecture, network.dtype, *whole)
+    data = as_dataset(network.architecture, network.dtype, *whole, own_loss=own_loss)
     require_finite(network, "X", data.X)
     n_rows = data.X.shape[0]
     n_held = math.ceil(fraction * n_rows)
@@ -55,6 +58,7 @@ class Validator:
     def __init__(
         self,
         objective: BaseObjective,
+        twin: Twin | None,
         metric: Metric | None,
         maximize: bool,
         patience: int | None,
@@ -66,6 +70,9 @@ class Validator:
             raise ValueError("maximize=True needs a metric")
         self._objective, self._metric, self._sign = objective, metric, -1 if maximize else 1
         self._patience = None if patience is None else check_count("patience", patience)
+        # In the user's units, the loss might be out of the network's range.
+        self._restated = twin.restate(objective) if twin else objective
+        self._loss_scale = twin.loss_scale if twin else 1.0
         self._plateau = Plateau()
         self.split_seed = split_seed  # None if the user gave the rows
         self.losses: list[float] = []
@@ -75,7 +82,7 @@ class Validator:
 
     def observe(self, network: Network) -> bool:
         """Score an iteration, and return whether patience has run out."""
-        score = self._objective.value(network)
+        score = self._loss_scale * self._restated.value(self._restated.network)
         self.losses.append(score)
         if self._metric is not None:
             outputs, targets = self._objective.outputs_and_targets(network)

@@ -1,0 +1,149 @@
+"""Chooses the units in which a problem's inputs and targets are of about size 1."""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+
+from fastnn.backends.interface import Dataset
+from fastnn.objectives.base import BaseObjective
+from fastnn.objectives.columns import Moments, Ranges, moments, row_weights, target_table
+from fastnn.spec.losses import LOSSES
+from fastnn.support.arrays import TILE_ELEMENTS, Array, DType
+
+SAMPLE_ROWS = 500, 2000  # for the means and deviations: the fewest, if rows are wide, and the most
+MAX_RANGE = 10  # in new units. A deviation alone would blow up a column that is rarely non-zero
+MIN_FILLED = 0.25  # a sparser column is not shifted, so that its zeros stay zeros
+MIN_STEPS = 16  # of the network's precision at a column's mean, in one deviation
+ROUNDING_NOISE = 1e-12  # a column that varies by less than this share of its size is constant
+# The loss's typical curvature in a hidden unit, against which the penalty is weighed.
+HIDDEN_CURVATURE = 0.01
+NEGLIGIBLE_OUTPUT = 1e-4  # of the largest output's share of the loss
+
+
+class Scale(NamedTuple):
+    """value = shift + spread * standardised value. Both are (n_columns,), in float64."""
+
+    shift: Array
+    spread: Array
+
+    @classmethod
+    def unchanged(cls, n_columns: int) -> "Scale":
+        return cls(np.zeros(n_columns), np.ones(n_columns))
+
+    def is_within(self, tolerance: float) -> bool:
+        """Whether it changes no spread by more than this factor, and shifts as little."""
+        sized = (1 / tolerance <= self.spread) & (self.spread <= tolerance)
+        centred = np.abs(self.shift) <= (tolerance - 1) / 2 * self.spread
+        return bool((sized & centred).all())
+
+
+class Scaling(NamedTuple):
+    inputs: Scale
+    targets: Scale
+    logits: Scale  # differs from the targets' only under the Poisson loss
+    loss_factors: Array  # (n_out,): each output's loss, over its loss in the new units
+    loss_scale: float  # the size of a typical loss
+
+
+def choose_scaling(objective: BaseObjective, tolerance: float, drawn: bool) -> Scaling | None:
+    """None, if the data is within `tolerance` of standard units already.
+
+    `drawn` says that the network's weights are random, and will be read as in the new units.
+    """
+    n_in, n_out = objective.network.sizes[0], objective.network.sizes[-1]
+    sample = objective.sample(min(max(TILE_ELEMENTS // n_in, SAMPLE_ROWS[0]), SAMPLE_ROWS[1]))
+    of_inputs, of_targets = objective.ranges()
+    unchanged = Scale.unchanged(n_out)
+    scaling = Scaling(Scale.unchanged(n_in), unchanged, unchanged, np.ones(n_out), 1.0)
+    regresses = objective.own_loss is None and not LOSSES[objective.network.loss].classifies
+    changes_targets = False
+    if regresses:
+        targets = _target_scale(objective, sample, of_targets, drawn)
+        if changes_targets := not targets.is_within(tolerance):
+            scaling = _with_targets(scaling, targets, objective, sample)
+    inputs = _input_scale(objective, sample, of_inputs, scaling.loss_scale, drawn)
+    if not inputs.is_within(tolerance):
+        return scaling._replace(inputs=inputs)
+    return scaling if changes_targets else None
+
+
+def _input_scale(
+    objective: BaseObjective, sample: Dataset, ranges: Ranges, loss_scale: float, drawn: bool
+) -> Scale:
+    network = objective.network
+    stats = moments(sample.X, row_weights(sample))
+    shift, spread = _standard("X", stats, ranges, sample.X.dtype, network.dtype, drawn)
+    # An input is stretched only until the penalty on its weights outweighs the data's curvature.
+    penalty = objective.l2 / objective.total_weight
+    if network.activations:
+        penalty /= loss_scale * HIDDEN_CURVATURE
+    spread = np.hypot(spread, np.sqrt(penalty))
+    return Scale(np.where(stats.filled < MIN_FILLED, 0, shift), spread)
+
+
+def _target_scale(objective: BaseObjective, sample: Dataset, ranges: Ranges, drawn: bool) -> Scale:
+    network, Y = objective.network, target_table(sample)
+    weights = np.ones(len(Y)) if sample.weights is None else sample.weights
+    shift, spread = _standard("Y", moments(Y, weights), ranges, Y.dtype, network.dtype, drawn)
+    if network.loss == "poisson":  # a rate can be scaled, but not shifted
+        return Scale(np.zeros_like(shift), np.where(shift > 0, shift, spread))
+    if not drawn:  # given weights may start far from the targets, and their loss must stay in range
+        with np.errstate(all="ignore"):
+            errors = moments(network.predict(sample.X) - Y.astype(np.float64), weights)
+            distance = np.hypot(errors.mean, errors.deviation)
+        spread = np.where(np.isfinite(distance), np.maximum(spread, distance), spread)
+    return Scale(shift, spread)
+
+
+def _standard(
+    name: str, stats: Moments, ranges: Ranges, given: DType, precision: DType, strict: bool
+) -> Scale:
+    """Each column's mean and deviation, made safe to divide by."""
+    present = ranges.low <= ranges.high
+    low, high = np.where(present, ranges.low, 0), np.where(present, ranges.high, 0)
+    mean = np.where(np.isnan(stats.mean), (low + high) / 2, stats.mean)
+    spread = np.fmax(stats.deviation, (high - low) / MAX_RANGE)
+    size = np.abs(mean)
+    noise = max(4 * float(np.finfo(given).eps), ROUNDING_NOISE) if given == "f" else ROUNDING_NOISE
+    constant = high - low <= noise * size
+    finest = MIN_STEPS * float(np.finfo(precision).eps) * size
+    if strict and (unresolved := ~constant & (spread < finest)).any():
+        column = int(unresolved.argmax())
+        raise ValueError(
+            f"column {column} of {name} varies by about {spread[column]:.3g} around "
+            f"{mean[column]:.6g}, which a {precision} network cannot resolve: subtract that "
+            "offset, or make the network with dtype='float64'"
+        )
+    spread = np.where(constant, np.where(size > 0, size, 1), np.maximum(spread, finest))
+    return Scale(mean, spread)
+
+
+def _with_targets(
+    scaling: Scaling, targets: Scale, objective: BaseObjective, sample: Dataset
+) -> Scaling:
+    architecture, spread = objective.network.architecture, targets.spread
+    logits = targets
+    if architecture.loss == "poisson":
+        logits = Scale(np.log(spread), np.ones_like(spread))
+    factors = spread**2 if architecture.loss in ("squared_error", "huber") else spread
+    typical = factors  # each output's loss, when it is off by its spread
+    if architecture.loss == "huber":
+        typical = spread * np.minimum(spread, architecture.huber_delta)
+    if sample.weights is not None and sample.weights.ndim == 2:
+        totals = sample.weights.sum(axis=0, dtype=np.float64)
+        typical = typical * (totals / totals.mean() if totals.any() else 1)
+    _warn_of_negligible_outputs(typical)
+    return Scaling(scaling.inputs, targets, logits, factors, float(typical.mean()))
+
+
+def _warn_of_negligible_outputs(typical_losses: Array) -> None:
+    shares = typical_losses / typical_losses.max()
+    negligible = np.flatnonzero((shares > 0) & (shares < NEGLIGIBLE_OUTPUT))
+    if len(negligible):
+        warnings.warn(
+            f"outputs {negligible.tolist()} are so small beside output {shares.argmax()} that the "
+            "loss hardly depends on them, and they may be fitted poorly. To make all count alike "
+            "under the squared error, pass sample_weight=1 / Y.var(axis=0, keepdims=True).",
+            stacklevel=7,
+        )
