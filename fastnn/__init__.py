@@ -16,6 +16,7 @@ from fastnn.objectives.gradient_check import check_gradient
 from fastnn.objectives.memory import Objective
 from fastnn.solvers.protocol import DivergenceError, Status
 from fastnn.training.result import Progress, Result
+from fastnn.training.stepper import Stepper
 from fastnn.training.train import train
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ __all__ = [
     "Progress",
     "Result",
     "Status",
+    "Stepper",
     "TabularClassifier",
     "TabularRegressor",
     "available_backends",
