@@ -171,7 +171,7 @@ def test_weights_reach_the_knots_and_the_category_means(rng):
     X = pd.DataFrame({"x": rng.random(4000) + 100 * ~matters, "town": pd.Categorical(town)})
     y = np.where(matters, 1, -1) * effect[town] + np.sin(9 * X.x)
     model = regress(X, y, np.where(matters, 1, 1e-6))
-    assert np.sum(model.model_.encoding.knots_of(0) < 1) > 20
+    assert np.sum(model.model_.encoding.knots_of(0) < 1) > 11
     assert model.score(X[matters], y[matters]) > 0.95
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastnn.backends.interface import Rule
+from fastnn.backends.interface import Rule, Units
 from fastnn.backends.state import OptimizerState
 from fastnn.estimators.tabular.recipe import Recipe, Stage
 from fastnn.estimators.tabular.task import Task
@@ -18,9 +18,11 @@ from fastnn.model.passes import passes_of
 from fastnn.support.arrays import Array, aligned_zeros
 
 MIN_BATCH, MAX_BATCH = 16, 128
-MIN_ROUNDS, MAX_ROUND_ROWS = 40, 1 << 15  # the rate changes, and the clock is read, once a round
+MIN_ROUNDS, MAX_ROUND_CELLS = 40, 1 << 19  # the rate changes, and the clock is read, once a round
 MIN_STEPS = 100  # for which a network overruns its time, since with fewer it knows little
-JUDGING_ROWS = 5000
+STEADY_SHARE = 0.3  # of training, after which the rate falls in a line to zero
+# Smoothed labels steady the start of training. Kept to the end, they would make small risks large.
+SMOOTHED_SHARE = 0.6
 RELIANCE_ROWS, RELIANCE_CELLS, RELIANCE_OUTPUTS = 500, 1 << 21, 8
 
 
@@ -96,9 +98,8 @@ def _new_network(task: Task, stage: Stage, random: Any) -> Network:
     return network
 
 
-def _rounds(rows: Array, n_visits: int, random: Any) -> Iterator[Array]:
+def _rounds(rows: Array, size: int, random: Any) -> Iterator[Array]:
     """Shuffled epochs of these rows, in pieces."""
-    size = min(max(n_visits // MIN_ROUNDS, 2 * MAX_BATCH), MAX_ROUND_ROWS)
     while True:
         yield from np.array_split(random.permutation(rows), math.ceil(len(rows) / size))
 
@@ -119,7 +120,7 @@ def train_member(
 ) -> Member:
     """`after_round` gets the share of the job just done, and cancels it by returning True."""
     started, stage, random = time.monotonic(), job.stage, np.random.default_rng(job.seed)
-    rows, held = task.split(job.fold)
+    rows, _ = task.split(job.fold)
     scales = input_scales(task, job.guide, rows, random)
     network = _new_network(task, stage, random)
     passes, n_threads = passes_of(network)
@@ -138,37 +139,30 @@ def train_member(
     state.velocity, state.variance = (
         aligned_zeros(len(network.params), network.dtype) for _ in "mv"
     )
-    judged = None
-    if stage.keeps_best_epoch and len(held):
-        judged = task.dataset(held[:: len(held) // JUDGING_ROWS + 1], scales)
-    best_loss, best_params = math.inf, None
+    units = Units(task.input_means, scales)
+    round_size = min(
+        max(job.n_visits // MIN_ROUNDS, 2 * rule.batch_size),
+        MAX_ROUND_CELLS // (task.encoding.n_features + task.targets.n_outputs) + MAX_BATCH,
+    )
 
-    n_visited, done = 0, 0.0
-    for batch in _rounds(rows, job.n_visits, random):
-        # A cosine schedule that runs to its end, in rows or in time. The first round warms up.
-        rate = stage.learning_rate * (1 + math.cos(math.pi * done)) / (2 if n_visited else 4)
-        left = max(last_moment - time.monotonic(), 1e-3)
-        passes.descend(
-            task.dataset(batch, scales), rule, state, None, np.array([rate]), left, n_threads
-        )
+    n_visited, done = 0, 0.0  # the share of the schedule, which runs to its end in rows or in time
+    for chosen in _rounds(rows, round_size, random):
+        rate = stage.learning_rate * min((1 - done) / (1 - STEADY_SHARE), 1)
+        rates = np.array([[rate if n_visited else 0, rate]])  # the first round warms up
+        smoothing = recipe.label_smoothing * math.sqrt(max(1 - done / SMOOTHED_SHARE, 0))
+        data = task.dataset(chosen, units, smoothing)
+        seconds_left = max(last_moment - time.monotonic(), 1e-3)
+        passes.descend(data, rule, state, None, rates, seconds_left, n_threads)
         if stage.sparsity:
-            n_steps = len(batch) / rule.batch_size
+            n_steps = len(chosen) / rule.batch_size
             _shrink_inputs(network.weights[0], stage.sparsity * rate * n_steps / len(rows) ** 0.5)
-        if (
-            judged is not None
-            and done > 0.05
-            and (loss := passes.evaluate(judged, 1.0, 0.0, None, n_threads)) < best_loss
-        ):
-            best_loss, best_params = loss, network.params.copy()
 
-        n_visited += len(batch)
+        n_visited += len(chosen)
         by_time = min((time.monotonic() - started) / seconds, state.n_steps / MIN_STEPS)
         done, before = min(max(n_visited / job.n_visits, by_time), 1), done
         if after_round(done - before) or done == 1 or time.monotonic() > last_moment:
             break
 
-    if best_params is not None:
-        network.params[:] = best_params
     # From here on it takes the encoding's inputs as they are.
     network.weights[0][:] *= scales[:, None]
     network.biases[0][:] -= np.einsum("i,ij->j", task.input_means, network.weights[0])

@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from fastnn.estimators.tabular.reading.frames import Table
 from fastnn.estimators.tabular.reading.schema import Schema
+from fastnn.model.ensemble import PackedEnsemble
 from fastnn.model.network import Network
 from fastnn.spec.encoding import Encoding
 from fastnn.spec.losses import LOSSES, Link
-from fastnn.support.arrays import Array, TableLike, row_tiles
+from fastnn.support.arrays import Array, TableLike
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +41,10 @@ class TabularModel:
                 pass  # the general way copes, or says what is wrong
         return self.schema.read(Table.of(X), reader)
 
+    @cached_property
+    def _packed(self) -> PackedEnsemble:
+        return PackedEnsemble(self.encoding, self.folds)
+
     def outputs(self, features: Array) -> Array:
         """(n_rows, n_outputs): the mean over the folds of the link of their logits."""
-        total = np.zeros((len(features), self.n_outputs))
-        for rows in row_tiles(len(features), self.encoding.n_inputs, 2048):
-            inputs = self.encoding.inputs(features[rows])
-            for networks in self.folds:
-                logits = [network.predict(inputs, logits=True) for network in networks]
-                total[rows] += self.link.apply(np.array(logits, np.float64).sum(axis=0))
-        return total / len(self.folds)
+        return self._packed.predict(features)

@@ -15,7 +15,6 @@ class Stage:
     sparsity: float = 0.0  # how hard whole inputs are pushed out of the first layer
     max_epochs: float = 72
     last_gain: float = 1.0
-    keeps_best_epoch: bool = False
     guide: int | None = None  # an earlier stage, whose reliance on each input scales this one's
 
 
@@ -25,16 +24,17 @@ class Recipe:
     stages: tuple[Stage, ...] = (
         Stage((160, 160), 0.5, learning_rate=0.008, max_epochs=56),
         Stage((64, 64, 64), 0.33, dropout=0.03, guide=0),
-        Stage((64, 64), 0.17, sparsity=8, max_epochs=50, keeps_best_epoch=True, guide=1),
+        Stage((64, 64), 0.17, sparsity=8, max_epochs=50, guide=0),
     )
     n_folds: int = 8
     n_trained_folds: int = 4
     flops: float = 5.5e10  # for each fold, on 5,000 rows of up to 16 columns with one output
     min_epochs: float = 8
     epoch_power: float = 0.5
+    label_smoothing: float = 0.15
     weight_decay: float = 0.02
     calibrates: bool = True
-    n_quantiles: int = 24
+    n_quantiles: int = 12
     n_cuts: int = 10
     n_leaves: int = 32  # of the tree that finds steps
     step_scale: float = 1.5  # the height of a step's ramp, for each standard deviation of the jump

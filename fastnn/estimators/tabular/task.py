@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastnn.backends.interface import Dataset
+from fastnn.backends.interface import Dataset, Units
 from fastnn.estimators.tabular.budget import Budget, sample_rows
 from fastnn.estimators.tabular.copies import find_observations
 from fastnn.estimators.tabular.encoder import fit_encoding
@@ -21,6 +21,7 @@ from fastnn.estimators.tabular.statistics import as_evidence
 from fastnn.estimators.tabular.targets import Targets
 from fastnn.estimators.tabular.vocabulary import Evidence, settle
 from fastnn.spec.encoding import Encoding
+from fastnn.spec.losses import softmax
 from fastnn.support.arrays import Array, require_memory
 
 MAX_FLAGS, MIN_FLAGS = 100, 8  # of one column
@@ -72,25 +73,18 @@ class Task:
         training = np.arange(len(self.folds))
         return self.targets.take(training).best_constant(self.weights[training])
 
-    @cached_property
-    def _dense(self) -> Any:
-        if len(self.features) * self.encoding.n_inputs > 3e7:
-            return None
-        return np.ascontiguousarray(self.encoding.inputs(self.features)) - self.input_means.astype(
-            np.float32
-        )
-
-    def dataset(self, rows: Array, scales: Array) -> Dataset:
-        """These rows' inputs, centred and scaled, with their targets."""
-        if self._dense is None:
-            inputs = self.encoding.inputs(self.features[rows])
-            inputs -= self.input_means.astype(np.float32)
-        else:
-            inputs = self._dense[rows]
-        inputs *= scales.astype(np.float32)
-        weights = self.weights[rows].astype(np.float32)
+    def dataset(self, rows: Array, units: Units, smoothing: float) -> Dataset:
+        """These rows, with that share of each label spread over the classes by their frequency."""
         Y, labelled = self.targets.Y[rows], self.targets.labelled
-        return Dataset(inputs, Y, labelled, weights, float(weights.sum()), 0.0)
+        if labelled and smoothing:
+            frequencies = softmax(self.start_logits[None])
+            soft = np.tile((smoothing * frequencies).astype(np.float32), (len(rows), 1))
+            soft[np.arange(len(rows)), Y] += 1 - smoothing
+            Y, labelled = soft, False
+        features, weights = self.features[rows], self.weights[rows]
+        return Dataset(
+            features, Y, labelled, weights, weights.sum(), 0, units=units, encoding=self.encoding
+        )
 
     def split(self, fold: int) -> tuple[Array, Array]:
         """The rows that this fold's networks train on, and those that they are judged on."""
