@@ -7,10 +7,12 @@ import numpy as np
 from matplotlib import pyplot
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
+from matplotlib.ticker import PercentFormatter
 
 from fastnn.io.export import network_of
-from fastnn.support.arrays import TableLike
+from fastnn.support.arrays import Array, TableLike
 from fastnn.support.inputs import as_numbers
+from fastnn.support.options import check_count
 from fastnn.training.result import Result
 
 GRID_POINTS = 400
@@ -93,3 +95,72 @@ def plot_weights(
     ax.imshow(sheet.reshape(-1, n_across * (width + 1))[:-1, :-1], "gray", vmin=-1, vmax=1)
     ax.set_axis_off()
     return ax
+
+
+def plot_importances(model: Any, max_columns: int = 15, ax: Axes | None = None) -> Axes:
+    """A fitted tabular estimator's `feature_importances_`, the largest first."""
+    importances = model.feature_importances_
+    names, sizes = _largest(list(model.columns_), importances, max_columns)
+    ax = _axes(ax)
+    _bars(ax, names, sizes, [f"{size:.1%}" for size in sizes], "C0")
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.set_xlabel("share of all the columns' effect on the predictions")
+    return ax
+
+
+def plot_explanation(
+    explanation: Any,
+    row: int = 0,
+    output: int | None = None,
+    max_columns: int = 15,
+    ax: Axes | None = None,
+) -> Axes:
+    """How each column moves one row's prediction from the base value, from `model.explain(X)`.
+
+    `output` numbers a class, a target or a quantile. A classifier's default is the likeliest class.
+    """
+    values = explanation.values[row].reshape(len(explanation.feature_names), -1)
+    bases = np.ravel(explanation.base_values[row])
+    predictions = bases + values.sum(axis=0)
+    if output is None and explanation.classes is None and len(bases) > 1:
+        raise ValueError(f"there are {len(bases)} outputs: choose one by its number, as output=0")
+    output = int(predictions.argmax()) if output is None else output
+    names, shares = _largest(explanation.feature_names, values[:, output], max_columns)
+    ax = _axes(ax)
+    colours = ["C3" if share > 0 else "C0" for share in shares]
+    _bars(ax, names, shares, [_rounded(share, "+") for share in shares], colours)
+    ax.axvline(0, color="black", linewidth=0.8)
+    classes = explanation.classes
+    what = "prediction" if classes is None else f"probability of {classes[output]}"
+    ax.set_xlabel(f"share of the {what}", parse_math=False)
+    start, end = _rounded(bases[output]), _rounded(predictions[output])
+    ax.set_title(f"from {start} for an average row to {end}")
+    return ax
+
+
+def _largest(names: list[str], values: Array, count: int) -> tuple[list[str], Array]:
+    """By size. Past `count` of them, the last stands for the sum of all the rest."""
+    order = np.argsort(-np.abs(values), kind="stable")
+    if len(order) <= check_count("max_columns", count):
+        return [names[column] for column in order], values[order]
+    shown, rest = order[: count - 1], order[count - 1 :]
+    labels = [*(names[column] for column in shown), f"{len(rest)} others"]
+    return labels, np.append(values[shown], values[rest].sum())
+
+
+def _bars(ax: Axes, names: list[str], values: Array, texts: list[str], colour: Any) -> None:
+    """Horizontal bars from the top down, each with its name and its text."""
+    places = np.arange(len(names))
+    ax.barh(places, values, color=colour)
+    for place, value, text in zip(places, values, texts, strict=True):
+        ax.annotate(text, (max(value, 0), place), (3, 0), textcoords="offset points", va="center")
+    ax.set_yticks(places, names, parse_math=False)  # a name with dollar signs is still text
+    ax.invert_yaxis()
+    lowest, highest = min(values.min(), 0), max(values.max(), 0)
+    span = highest - lowest or 1
+    ax.set_xlim(1.05 * lowest, highest + 0.3 * span)  # with room for the texts
+    ax.locator_params("x", nbins=4)
+
+
+def _rounded(value: float, sign: str = "") -> str:
+    return f"{value:{sign},.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:{sign}.4g}"

@@ -41,6 +41,14 @@ class NetworkKeys(TypedDict):
     optimizer: OptimizerKeys | None
 
 
+class PredictorKeys(TypedDict):
+    """Only pickles hold these."""
+
+    type: str  # "Network", "MLPClassifier" or "MLPRegressor"
+    model: Any  # that class's state
+    matmul: str
+
+
 # All estimators
 
 
@@ -135,6 +143,7 @@ class TabularModelKeys(TypedDict):
     encoding: EncodingKeys
     folds: list[list[NetworkKeys]]
     input_means: np.ndarray  # (n_inputs,)
+    importances: np.ndarray | None  # (n_columns,)
 
 
 class TargetKeys(TypedDict):

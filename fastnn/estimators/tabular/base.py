@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,6 +13,7 @@ from tqdm.auto import tqdm
 from fastnn.estimators.conventions import using_jobs
 from fastnn.estimators.saved import SavedEstimator
 from fastnn.estimators.tabular import saved_state, version_1
+from fastnn.estimators.tabular.attribution import Attribution, attribute, importances
 from fastnn.estimators.tabular.budget import Budget
 from fastnn.estimators.tabular.ensemble import train_ensemble
 from fastnn.estimators.tabular.model import TabularModel
@@ -21,11 +23,13 @@ from fastnn.estimators.tabular.reading.schema import ColumnReport, Schema
 from fastnn.estimators.tabular.reading.values import distinct, is_missing
 from fastnn.estimators.tabular.recipe import Recipe
 from fastnn.estimators.tabular.targets import read_target
-from fastnn.estimators.tabular.task import Examples, prepare_within
+from fastnn.estimators.tabular.task import Examples, Task, prepare_within
 from fastnn.estimators.tabular.vocabulary import IDENTIFIER
 from fastnn.support.arrays import Array, TableLike
 from fastnn.support.inputs import as_weights, check_total_weight
 from fastnn.support.options import check_number
+
+IMPORTANCE_SHARE = 0.005  # of the arithmetic of training
 
 
 class BaseTabular(SavedEstimator):
@@ -95,8 +99,10 @@ class BaseTabular(SavedEstimator):
             task = prepare_within(budget, training, validation, column_types, recipe, random)
             _warn_of_left_out(task.schema)
             folds = train_ensemble(task, recipe, seed, budget, report)
+            model = TabularModel(task.schema, task.encoding, folds, task.input_means)
+            model = _with_importances(model, task, recipe)
             report(1)
-        return TabularModel(task.schema, task.encoding, folds, task.input_means)
+        return model
 
     def _adopt(self, model: TabularModel) -> None:
         self.model_, self.n_features_in_ = model, len(model.schema.columns)
@@ -118,6 +124,22 @@ class BaseTabular(SavedEstimator):
     def columns_(self) -> ColumnReport:
         """By name, how each column was read or why it was left out."""
         return self._model().schema.report()
+
+    @property
+    def feature_importances_(self) -> Array:
+        """(n_columns,), summing to 1: the mean size of each column's share in `explain`."""
+        importances = self._model().importances
+        if importances is None:
+            raise AttributeError(
+                "this model comes from a file of release 0.1.0, which holds no importances: fit it "
+                "again, or average the sizes of explain(X).values"
+            )
+        return importances.copy()
+
+    def _attribution(self, X: TableLike) -> Attribution:
+        model = self._model()
+        with using_jobs(self.n_jobs):
+            return attribute(model, model.features(X, type(self).__name__))
 
     def _outputs(self, X: TableLike) -> Array:
         model = self._model()
@@ -143,6 +165,14 @@ class BaseTabular(SavedEstimator):
         check_column_types(self.column_types, None)
         with using_jobs(self.n_jobs):
             saved_state.check_model(self.model_)
+
+
+def _with_importances(model: TabularModel, task: Task, recipe: Recipe) -> TabularModel:
+    training = slice(len(task.folds))
+    classes = task.targets.Y[training] if task.targets.labelled else None
+    flops = IMPORTANCE_SHARE * recipe.flops * recipe.n_trained_folds
+    found = importances(model, task.features[training], task.weights[training], classes, flops)
+    return replace(model, importances=found)
 
 
 def _read_groups(groups: TableLike, n_rows: int) -> Array:

@@ -11,6 +11,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from fastnn.estimators.conventions import class_indices, with_class_weights
 from fastnn.estimators.tabular import saved_state
 from fastnn.estimators.tabular.base import BaseTabular
+from fastnn.estimators.tabular.explanation import Explanation
 from fastnn.estimators.tabular.reading.frames import Table
 from fastnn.estimators.tabular.reading.values import distinct
 from fastnn.estimators.tabular.targets import Targets
@@ -129,6 +130,12 @@ class TabularClassifier(ClassifierMixin, BaseTabular):
             return (probabilities > 0.5).astype(np.int64)
         labels: Array = self.classes_[probabilities.argmax(axis=1)]
         return labels
+
+    def explain(self, X: TableLike) -> Explanation:
+        """Each column's share of `predict_proba`: `values` is (n_rows, n_columns, n_classes)."""
+        shares, baseline, _ = self._attribution(X)
+        base_values = np.tile(baseline, (len(shares), 1))
+        return Explanation(shares, base_values, list(self.columns_), self.classes_)
 
     def _onnx_bytes(self) -> bytes:
         from fastnn.estimators.tabular.onnx.graph import classifier_bytes

@@ -23,6 +23,7 @@ class TabularModel:
     encoding: Encoding
     folds: list[list[Network]]  # the logits of each fold's networks sum to that fold's
     input_means: Array  # (n_inputs,): over the training rows
+    importances: Array | None = None  # (n_columns,); version 1 files have none
 
     @property
     def n_outputs(self) -> int:

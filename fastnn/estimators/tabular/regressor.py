@@ -11,6 +11,7 @@ from sklearn.utils import Tags
 
 from fastnn.estimators.tabular import saved_state
 from fastnn.estimators.tabular.base import BaseTabular
+from fastnn.estimators.tabular.explanation import Explanation, in_target_units
 from fastnn.estimators.tabular.targets import Targets, TargetScale
 from fastnn.estimators.tabular.task import Examples
 from fastnn.model.saved_keys import TabularRegressorKeys
@@ -118,10 +119,8 @@ class TabularRegressor(RegressorMixin, BaseTabular):
         """
         outputs = self._outputs(X)
         predictions = self.target_scale_.to_predictions(outputs).reshape(-1, *self.output_shape_)
-        levels = self.model_.folds[0][0].architecture.quantiles
-        if levels and min(levels) < max(levels):
-            order = np.argsort(levels[: self.output_shape_[-1]])
-            predictions[..., order] = np.sort(predictions, axis=-1)
+        if levels := self._levels_of_a_target():
+            predictions[..., np.argsort(levels)] = np.sort(predictions, axis=-1)
         return predictions
 
     def score(self, X: TableLike, y: TableLike, sample_weight: TableLike = None) -> float:
@@ -136,12 +135,27 @@ class TabularRegressor(RegressorMixin, BaseTabular):
         ]
         return float(np.mean(scores))
 
+    def explain(self, X: TableLike) -> Explanation:
+        """Each column's share of `predict`: `values` has an axis for columns after the rows'."""
+        shares, base_values = in_target_units(self._attribution(X), self.target_scale_)
+        shares = shares.reshape(*shares.shape[:2], *self.output_shape_)
+        base_values = base_values.reshape(-1, *self.output_shape_)
+        if levels := self._levels_of_a_target():  # where quantiles cross, `predict` swaps them
+            rising = np.argsort(base_values + shares.sum(axis=1), axis=-1)
+            sources = rising[..., np.argsort(np.argsort(levels))]
+            base_values = np.take_along_axis(base_values, sources, -1)
+            shares = np.take_along_axis(shares, sources[:, None], -1)
+        return Explanation(shares, base_values, list(self.columns_))
+
+    def _levels_of_a_target(self) -> tuple[float, ...]:
+        """The quantiles that each target has, if there are several that could cross."""
+        levels = self._model().folds[0][0].architecture.quantiles
+        return levels[: self.output_shape_[-1]] if levels and min(levels) < max(levels) else ()
+
     def _onnx_bytes(self) -> bytes:
         from fastnn.estimators.tabular.onnx.graph import regressor_bytes
 
-        levels = self._model().folds[0][0].architecture.quantiles
-        of_one_target = levels[: self.output_shape_[-1]] if len(set(levels)) > 1 else ()
-        return regressor_bytes(self.model_, self.target_scale_, of_one_target)
+        return regressor_bytes(self._model(), self.target_scale_, self._levels_of_a_target())
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -140,6 +140,7 @@ def model_state(model: TabularModel) -> TabularModelKeys:
         "encoding": _encoding_state(model.encoding),
         "folds": [[network._state() for network in networks] for networks in model.folds],
         "input_means": model.input_means,
+        "importances": model.importances,
     }
 
 
@@ -149,6 +150,7 @@ def model_from(state: TabularModelKeys) -> TabularModel:
         _encoding_from(state["encoding"]),
         [list(map(Network._from_file, networks)) for networks in state["folds"]],
         state["input_means"],
+        state["importances"],
     )
 
 
@@ -243,6 +245,10 @@ def check_model(model: TabularModel) -> None:
     _check_encoding(model.encoding, model.schema)
     n_inputs = model.encoding.n_inputs
     _require(_is_vector(model.input_means, n_inputs, np.float64), "its input means do not suit it")
+    _require(
+        model.importances is None or _is_vector(model.importances, len(names), np.float64),
+        "its importances do not suit its columns",
+    )
     _require(model.folds and all(model.folds), "it has no networks")
     first = model.folds[0][0]
     for network in (network for networks in model.folds for network in networks):
