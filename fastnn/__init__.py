@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from fastnn import datasets, schedules
 from fastnn.backends import available_backends
 from fastnn.backends.config import config_context, get_config
+from fastnn.estimators.predictor import Predictor
 from fastnn.io.export import to_c, to_onnx
 from fastnn.io.matlab import load_mat, save_mat
 from fastnn.io.model_files import ModelFileError, load, save
@@ -33,6 +34,7 @@ __all__ = [
     "ModelFileError",
     "Network",
     "Objective",
+    "Predictor",
     "Progress",
     "Result",
     "Status",

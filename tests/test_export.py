@@ -1,4 +1,5 @@
 import ctypes
+import importlib.util
 import itertools
 import os
 import shutil
@@ -177,3 +178,35 @@ def test_a_name_that_is_no_c_identifier(name, tmp_path):
     with pytest.raises(ValueError, match="C identifier"):
         fastnn.to_c(fastnn.Network([1, 1]), tmp_path / "net.c", name=name)
     assert not list(tmp_path.iterdir())
+
+
+DEEP = [{"residual": True}, {"layer_norm": True}, {"residual": True, "layer_norm": True}]
+
+
+def deep_network(dtype, options):
+    net = fastnn.Network(
+        [6, 6, 6, 6, 5, 5, 5], ["gelu", "sin", "relu", "tanh", "silu"], dtype=dtype, **options
+    )
+    rng = np.random.default_rng(0)
+    net.params = rng.normal(0, 0.5, len(net.params))
+    return net, rng.normal(size=(7, 6)).astype(dtype)
+
+
+@pytest.mark.parametrize("options", DEEP)
+def test_residual_and_normalised_networks(dtype, options, tmp_path):
+    net, X = deep_network(dtype, options)
+    assert_close(in_onnx_runtime(net, X, tmp_path)[0], net.predict(X), 1e-5)
+    assert_close(in_c(net, X, tmp_path, 5), net.predict(X), TOLERANCE[dtype])
+    fastnn.save(net, tmp_path / "net")
+    np.testing.assert_array_equal(fastnn.load(tmp_path / "net").predict(X), net.predict(X))
+
+
+@pytest.mark.parametrize("options", DEEP)
+def test_exports_that_cannot_hold_them_refuse(options, tmp_path):
+    mlp = fastnn.MLPRegressor(hidden_layer_sizes=(3, 3), max_iter=1, **options).fit([[0]], [1])
+    for export in (mlp.to_sklearn, lambda: fastnn.save_mat(mlp, tmp_path / "weights.mat")):
+        with pytest.raises(ValueError, match=r"cannot hold (residual|layer norm)"):
+            export()
+    if importlib.util.find_spec("torch"):
+        with pytest.raises(ValueError, match="cannot hold"):
+            fastnn.to_state_dict(mlp)

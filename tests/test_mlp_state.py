@@ -11,6 +11,7 @@ import scipy.sparse
 from sklearn import neural_network
 from sklearn.exceptions import NotFittedError
 
+import fastnn
 from fastnn import DivergenceError, MLPClassifier, MLPRegressor
 from fastnn.estimators.mlp.history import History
 
@@ -236,3 +237,36 @@ def test_conversion_keeps_labels_sparse():
     labels = scipy.sparse.csr_matrix(MULTILABEL.to_numpy(int))
     theirs = MLPClassifier(max_iter=1).fit(X, labels).to_sklearn()
     assert scipy.sparse.issparse(MLPClassifier.from_sklearn(theirs).predict(X))
+
+
+@pytest.mark.parametrize(
+    "options", [{"residual": True}, {"layer_norm": True}, {"residual": True, "layer_norm": True}]
+)
+def test_residual_and_normalised_estimators(options, tmp_path):
+    mlp = MLPRegressor(hidden_layer_sizes=(16, 16), batch_size=20, random_state=0, **options)
+    assert mlp.set_params(learning_rate_init=0.01).fit(X, Y).score(X, Y) > 0.97
+    assert all(getattr(mlp.network_.architecture, name) for name in options)
+    fastnn.save(mlp, tmp_path / "mlp")
+    twins = [fastnn.load(tmp_path / "mlp"), copy.deepcopy(mlp)]
+    expected = mlp.partial_fit(X, Y).predict(X)
+    for twin in twins:
+        np.testing.assert_array_equal(twin.partial_fit(X, Y).predict(X), expected)
+
+    # The fitted layers stay as they are until the next fit.
+    mlp.set_params(residual=False, layer_norm=False)
+    np.testing.assert_array_equal(copy.copy(mlp).predict(X), expected)
+    with pytest.raises(ValueError, match="cannot go on"):
+        mlp.partial_fit(X, Y)
+    assert not hasattr(mlp.set_params(max_iter=1).fit(X, Y), "gains_")
+
+
+def test_writing_to_gains_changes_the_model():
+    mlp = MLPRegressor(hidden_layer_sizes=3, layer_norm=True, max_iter=1).fit(X, Y)
+    mlp.gains_ = [np.zeros(3)]
+    assert np.ptp(mlp.predict(X)) == 0
+
+
+def test_sine_layers_fit_a_fast_wave():
+    x = np.linspace(-1, 1, 400)[:, None]
+    mlp = MLPRegressor(hidden_layer_sizes=(32, 32), activation="sin", batch_size=32, random_state=0)
+    assert mlp.fit(x, np.sin(25 * x[:, 0])).score(x, np.sin(25 * x[:, 0])) > 0.99

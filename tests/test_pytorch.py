@@ -175,3 +175,14 @@ def test_from_torch_drops_nothing_after_the_last_layer():
 def test_from_torch_widens_bfloat16():
     model = nn.Linear(4, 2).bfloat16()
     np.testing.assert_array_equal(fastnn.from_torch(model).weights[0], model.weight.float().data.T)
+
+
+def test_from_torch_reads_layer_norm():
+    model = trained(
+        *(nn.Linear(4, 6), nn.LayerNorm(6), nn.GELU()),
+        *(nn.Linear(6, 6), nn.BatchNorm1d(6), nn.LayerNorm(6, eps=0.3), nn.BatchNorm1d(6)),
+        *(nn.Tanh(), nn.Linear(6, 5), nn.LayerNorm(5, elementwise_affine=False), nn.Linear(5, 2)),
+    )
+    assert_same(fastnn.from_torch(model), model, 1e-12)
+    with pytest.raises(ValueError, match=r"model\[8\].*every hidden Linear"):
+        fastnn.from_torch(nn.Sequential(*model[:8], nn.Linear(6, 6), nn.Linear(6, 1)))

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 from sklearn.base import BaseEstimator
 
 from fastnn.model.saved_keys import EstimatorKeys
-from fastnn.model.state import Saved, set_attributes
+from fastnn.model.state import Saved, public_class, set_attributes
 from fastnn.support.declarations import check_declared
 
 
@@ -36,22 +36,22 @@ class SavedEstimator(Saved, BaseEstimator):
 
     def _state(self) -> EstimatorKeys:
         attributes = vars(self)
-        names = [name for name in _defaults(type(self)) if name in attributes]
+        names = [name for name in default_parameters(type(self)) if name in attributes]
         parameters = {name: attributes[name] for name in names}
         return {"parameters": parameters, "fitted": self._fitted_state()}
 
     def _restore(self, state: EstimatorKeys) -> None:
-        set_attributes(self, _defaults(type(self)) | state["parameters"])
+        set_attributes(self, default_parameters(type(self)) | state["parameters"])
         if state["fitted"] is not None:
             self._restore_fitted(state["fitted"])
 
     def _covered_attributes(self) -> Collection[str]:
-        return {*_defaults(type(self)), *self._FITTED_ATTRIBUTES}
+        return {*default_parameters(type(self)), *self._FITTED_ATTRIBUTES}
 
     @classmethod
     def _upgraded(cls, state: Any, version: int) -> EstimatorKeys:
         """Version 1 held the parameters and the fitted attributes in one dict."""
-        names = _defaults(cls)
+        names = default_parameters(cls)
         parameters = {name: value for name, value in state.items() if name in names}
         fitted = {name: value for name, value in state.items() if name not in names}
         return {"parameters": parameters, "fitted": cls._upgraded_fitted(fitted, version)}
@@ -60,7 +60,7 @@ class SavedEstimator(Saved, BaseEstimator):
     def _from_file(cls, state: Any) -> Self:
         check_declared("model", state, EstimatorKeys)
         check_declared("model.fitted", state["fitted"], cls._FITTED_KEYS)
-        if unknown := state["parameters"].keys() - _defaults(cls).keys():
+        if unknown := state["parameters"].keys() - default_parameters(cls).keys():
             raise ValueError(f"{cls.__name__} has no parameters {sorted(unknown)}")
         estimator = object.__new__(cls)
         estimator._restore(state)
@@ -68,7 +68,7 @@ class SavedEstimator(Saved, BaseEstimator):
         return estimator
 
 
-def _defaults(estimator_class: type) -> dict[str, Any]:
+def default_parameters(estimator_class: type) -> dict[str, Any]:
     """The parameters of the public class that this one is, or derives from."""
-    public = next(base for base in estimator_class.__mro__ if base.__module__ == "fastnn")
+    public = public_class(estimator_class)
     return {name: given.default for name, given in inspect.signature(public).parameters.items()}

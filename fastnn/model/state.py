@@ -5,6 +5,7 @@ random states. It holds no object of ours, so no class or module can be renamed 
 saved_keys.py declares its keys.
 """
 
+import importlib
 from collections.abc import Collection
 from typing import Any
 
@@ -53,8 +54,18 @@ class Saved:
         if version < VERSION:
             state = self._upgraded(state, version)
         # The arrays may be another model's, or on a read-only memory map.
-        self._restore(_with_new_arrays(state))
+        self._restore(with_new_arrays(state))
         set_attributes(self, pickled["attributes"])
+
+
+def public_class(model_class: type) -> type:
+    """The public class that this one is, or derives from."""
+    return next(base for base in model_class.__mro__ if base.__module__ == "fastnn")
+
+
+def class_named(name: str) -> Any:
+    """A state names a model's class as a pickle does: by where users find it."""
+    return getattr(importlib.import_module("fastnn"), name)
 
 
 def newer_version(version: int) -> str:
@@ -78,11 +89,12 @@ def set_attributes(model: Saved, attributes: dict[str, Any]) -> None:
         object.__setattr__(model, name, value)
 
 
-def _with_new_arrays(value: Any) -> Any:
+def with_new_arrays(value: Any) -> Any:
+    """A state that shares no array, list or dict with this one."""
     if isinstance(value, np.ndarray):
         return np.array(value)
     if type(value) is dict:
-        return {key: _with_new_arrays(item) for key, item in value.items()}
+        return {key: with_new_arrays(item) for key, item in value.items()}
     if type(value) in (list, tuple):
-        return type(value)(map(_with_new_arrays, value))
+        return type(value)(map(with_new_arrays, value))
     return value

@@ -16,10 +16,11 @@ from sklearn.utils import Tags, check_random_state
 from fastnn.backends.state import OptimizerState
 from fastnn.estimators.conventions import relative_weights, using_jobs
 from fastnn.estimators.mlp import conversion
-from fastnn.estimators.mlp.fitted import NORM_TENSORS, FittedMLP, structure
+from fastnn.estimators.mlp.fitted import NORM_TENSORS, FittedMLP
 from fastnn.estimators.mlp.history import History, empty_history, learning_rate
 from fastnn.estimators.mlp.inputs import checked_data
 from fastnn.estimators.mlp.parameters import (
+    SCHEDULED_SOLVERS,
     STOCHASTIC_SOLVERS,
     activation_names,
     batch_size,
@@ -28,6 +29,7 @@ from fastnn.estimators.mlp.parameters import (
     solver_options,
 )
 from fastnn.estimators.mlp.rollback import Rollback
+from fastnn.model.initialization import mark_as_drawn
 from fastnn.model.network import Network
 from fastnn.solvers.protocol import DivergenceError, Status
 from fastnn.support.arrays import Array, Rows, TableLike
@@ -126,6 +128,8 @@ class BaseMLP(FittedMLP):
             options = solver_options(self)
             if self.solver in STOCHASTIC_SOLVERS:
                 options |= self._epoch_options(training, random, resume=False)
+            elif self.solver in SCHEDULED_SOLVERS:
+                options["seed"] = random.randint(MAX_SEED)
             first_score = None
             if held_out is not None:
                 options |= self._validation_options(held_out)
@@ -134,7 +138,7 @@ class BaseMLP(FittedMLP):
                     self._start_at_constants(network, training)
             rollback.training_has_begun = True
             status = self._train(network, training, first_score, options)
-        if status in (Status.MAX_ITER, Status.MAX_EVALS):
+        if status in (Status.MAX_ITER, Status.MAX_EVALS) and self.solver not in SCHEDULED_SOLVERS:
             warnings.warn(self._not_converged(status), ConvergenceWarning, stacklevel=2)
         return self
 
@@ -200,9 +204,12 @@ class BaseMLP(FittedMLP):
     def _initialize(self, X: Rows, random: RandomState) -> Network:
         sizes = [X.shape[1], *hidden_sizes(self), self.n_outputs_]
         activation = activation_names(self.activation)
-        options = self._loss_options() | structure(self.residual, self.layer_norm)
+        options = self._loss_options()
+        options.update(residual=self.residual, layer_norm=self.layer_norm)
         options["dtype"] = "float32" if X.dtype == np.float32 else "float64"
-        if self.residual or self.layer_norm or "sin" in np.ravel(activation).tolist():
+        # scikit-learn's start does not suit what it lacks.
+        is_deep = self.residual or self.layer_norm
+        if is_deep or self.solver in SCHEDULED_SOLVERS or "sin" in np.ravel(activation).tolist():
             network = Network(sizes, activation, seed=random.randint(MAX_SEED), **options)
         else:
             network = Network(sizes, activation, init="zeros", **options)
@@ -332,6 +339,7 @@ def _draw_as_scikit_learn(network: Network, factor: int, random: RandomState) ->
         bound = math.sqrt(factor / sum(shape))
         weights[:] = random.uniform(-bound, bound, shape)
         biases[:] = random.uniform(-bound, bound, shape[1])
+    mark_as_drawn(network)
 
 
 def _score_now(network: Network, held_out: Part, options: dict[str, Any]) -> float:

@@ -20,17 +20,14 @@ from fastnn.estimators.conventions import (
     without_gaps,
 )
 from fastnn.estimators.mlp.base import BaseMLP, Part, learns_incrementally
-from fastnn.model.network import Network
 from fastnn.support.arrays import Array, TableLike
 from fastnn.support.options import check_number
-
-_logits = partial(Network.predict, logits=True)
 
 
 class MLPClassifier(ClassifierMixin, BaseMLP):
     """scikit-learn's MLPClassifier: the same parameters, methods and attributes, and a few more.
 
-    dropout: the share of each hidden layer's units to drop, under "adam" and "sgd".
+    dropout: the share of each hidden layer's units to drop, under "adam", "sgd" and "auto".
     stop_on: whether early stopping watches the validation "score" or "loss".
     max_seconds: a limit on the time of a fit.
     n_jobs: the number of threads; by default, as `fastnn.get_config()` says.
@@ -38,7 +35,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     residual: whether a hidden layer as wide as the one before it adds that one's outputs.
     layer_norm: whether each hidden layer is normalised before its activation.
 
-    `activation` may be any of `Network`'s, or a list of them, and `solver` may be "tnc".
+    `activation` may be any of `Network`'s, or a list of them, and `solver` may be "tnc", "auto" or
+    "soap". The last two choose each setting for themselves that is left at its default.
     """
 
     __module__ = "fastnn"
@@ -98,24 +96,32 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
 
     def decision_function(self, X: TableLike) -> Array:
         """The logits: one for each class or label, or with two classes, the second's."""
-        logits = self._apply(_logits, X)
+        logits = self._logits(X)
         return logits[:, 0] if logits.shape[1] == 1 else logits
 
     def predict(self, X: TableLike) -> Array:
-        targets = self._decide(self._apply(_logits, X), 0)
-        if targets.ndim == 1:
-            return self.classes_.take(targets, mode="clip")  # there may be only one class
-        targets = targets.astype(int)
-        return scipy.sparse.csr_matrix(targets) if self._sparse_labels else targets
+        return self._predictions_from(self._logits(X))
 
     def predict_proba(self, X: TableLike) -> Array:
-        outputs = self._apply(Network.predict, X)
-        return np.concatenate((1 - outputs, outputs), 1) if outputs.shape[1] == 1 else outputs
+        return self._probabilities_from(self._on_rows(self.network_.predict, X))
 
     def predict_log_proba(self, X: TableLike) -> Array:
         probabilities = self.predict_proba(X)
         with np.errstate(divide="ignore"):
             return np.log(probabilities, out=probabilities)
+
+    def _logits(self, X: TableLike) -> Array:
+        return self._on_rows(partial(self.network_.predict, logits=True), X)
+
+    def _predictions_from(self, logits: Array) -> Array:
+        targets = self._decide(logits, 0)
+        if targets.ndim == 1:
+            return self.classes_.take(targets, mode="clip")  # there may be only one class
+        targets = targets.astype(int)
+        return scipy.sparse.csr_matrix(targets) if self._sparse_labels else targets
+
+    def _probabilities_from(self, outputs: Array) -> Array:
+        return np.concatenate((1 - outputs, outputs), 1) if outputs.shape[1] == 1 else outputs
 
     @property
     def _multilabel(self) -> bool:

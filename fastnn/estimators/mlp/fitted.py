@@ -79,7 +79,8 @@ class FittedMLP(SavedEstimator):
             self.coefs_,
             self.intercepts_,
             activation_names(self.activation),
-            **structure(attributes.get("_residual", self.residual), normalizes),
+            residual=attributes.get("_residual", self.residual),
+            layer_norm=normalizes,
             **self._loss_options(),
         )
         if normalizes:
@@ -111,26 +112,27 @@ class FittedMLP(SavedEstimator):
             X, attributes.get("n_features_in_", -1), attributes.get("feature_names_in_")
         )
 
-    def _apply(self, function: Callable[[Network, Rows], T], X: TableLike) -> T:
-        network, rows = self.network_, self._if_clean(X)
+    def _on_rows(self, function: Callable[[Rows], T], X: TableLike) -> T:
+        """Call a network's method on X, checked as scikit-learn would check it."""
+        rows = self._if_clean(X)
         with using_jobs(self.n_jobs):
             if rows is not None:
                 try:
-                    return function(network, rows)
+                    return function(rows)
                 except ValueError:
                     pass  # to be raised again below, in the words that users match on
-            return function(network, validated_rows(self, X))
+            return function(validated_rows(self, X))
 
     def hidden_features(self, X: TableLike, layer: int = -1) -> Array:
         """The activations of one hidden layer, by default the last: (n_samples, n_units)."""
-        hidden = self._apply(Network.layer_outputs, X)[:-1]
+        hidden = self._on_rows(self.network_.layer_outputs, X)[:-1]
         if not -len(hidden) <= layer < len(hidden):
             raise ValueError(f"there is no hidden layer {layer}: the network has {len(hidden)}")
         return hidden[layer]
 
     def input_gradients(self, X: TableLike) -> Array:
         """The outputs' derivatives by the features: (n_samples, n_outputs_, n_features)."""
-        return self._apply(Network.jacobian, X)
+        return self._on_rows(self.network_.jacobian, X)
 
     def _fitted_state(self) -> Any:
         return state.state_of(self)
@@ -150,7 +152,3 @@ class FittedMLP(SavedEstimator):
 def unchanging(value: Any) -> Any:
     """A parameter's value now, in a form that `==` compares. A list may be changed in place."""
     return tuple(np.ravel(value)) if isinstance(value, (list, np.ndarray)) else value
-
-
-def structure(residual: bool, layer_norm: bool) -> dict[str, Any]:
-    return {k: v for k, v in {"residual": residual, "layer_norm": layer_norm}.items() if v}

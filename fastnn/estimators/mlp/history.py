@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from fastnn.estimators.mlp.parameters import STOCHASTIC_SOLVERS
+from fastnn.estimators.mlp.parameters import stops_when_stalled
 from fastnn.model.network import Network
 from fastnn.training.checkpoint import Checkpoint
 from fastnn.training.plateau import Plateau
@@ -70,8 +70,8 @@ class History:
             mlp.validation_scores_.append(score)
             mlp.best_validation_score_ = -plateau.best
             self._say(f"Validation score: {score:f}")
-        may_stop = self._validates or mlp.solver in STOCHASTIC_SOLVERS
-        stop = may_stop and plateau.length > mlp.n_iter_no_change and self._gives_up()
+        stalled = plateau.length > mlp.n_iter_no_change
+        stop = stalled and stops_when_stalled(mlp, self._validates) and self._gives_up()
         mlp._no_improvement_count = plateau.length
         return stop
 

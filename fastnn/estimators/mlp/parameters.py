@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastnn.estimators.conventions import using_jobs
+from fastnn.estimators.saved import default_parameters
 from fastnn.support.options import (
     check_choice,
     check_count,
@@ -18,6 +19,22 @@ from fastnn.support.options import (
 
 STOCHASTIC_SOLVERS = ("sgd", "adam")  # scikit-learn's, which partial_fit can use
 FULL_BATCH_SOLVERS = ("lbfgs", "tnc", "lm")
+SCHEDULED_SOLVERS = (
+    "auto",
+    "soap",
+)  # they choose their own settings, and run a schedule to its end
+SOLVERS = (*STOCHASTIC_SOLVERS, *FULL_BATCH_SOLVERS, *SCHEDULED_SOLVERS)
+# The parameters that the scheduled solvers take, with their names in `train`.
+SCHEDULED_OPTIONS = {
+    "alpha": "l2",
+    "max_iter": "max_iter",
+    "batch_size": "batch_size",
+    "learning_rate_init": "learning_rate",
+    "shuffle": "shuffle",
+    "beta_1": "beta1",
+    "beta_2": "beta2",
+    "epsilon": "epsilon",
+}
 FLAGS = ("shuffle", "warm_start", "early_stopping", "nesterovs_momentum", "residual", "layer_norm")
 INTERVALS = {
     "alpha": "[0, inf)",
@@ -53,7 +70,7 @@ def activation_names(activation: Any) -> Any:
 
 def check_parameters(mlp: Any) -> None:
     """Under their own names. `Network` checks the activation and the loss."""
-    check_choice("solver", mlp.solver, (*STOCHASTIC_SOLVERS, *FULL_BATCH_SOLVERS))
+    check_choice("solver", mlp.solver, SOLVERS)
     check_choice("learning_rate", mlp.learning_rate, ("constant", "invscaling", "adaptive"))
     check_choice("stop_on", mlp.stop_on, ("score", "loss"))
     for name in FLAGS:
@@ -92,8 +109,20 @@ def _check_dropout(mlp: Any) -> None:
     n_hidden = len(hidden_sizes(mlp))
     rates = one_for_each("dropout", mlp.dropout, n_hidden, "hidden layers")
     rates = tuple(check_number("dropout", rate, "[0, 1)") for rate in rates)
-    if any(rates) and mlp.solver not in STOCHASTIC_SOLVERS:
-        raise ValueError(f"dropout needs solver='adam' or 'sgd', not {mlp.solver!r}")
+    if any(rates) and mlp.solver not in (*STOCHASTIC_SOLVERS, "auto"):
+        raise ValueError(f"dropout needs solver='adam', 'sgd' or 'auto', not {mlp.solver!r}")
+
+
+def changed_parameters(mlp: Any, names: Iterable[str]) -> list[str]:
+    """Those that differ from their defaults, which only suit the solvers of scikit-learn."""
+    defaults = default_parameters(type(mlp))
+    return [name for name in names if getattr(mlp, name) != defaults[name]]
+
+
+def stops_when_stalled(mlp: Any, validates: bool) -> bool:
+    if mlp.solver in SCHEDULED_SOLVERS:  # most of their gain comes as the rate falls, at the end
+        return bool(changed_parameters(mlp, ("n_iter_no_change", "tol")))
+    return validates or mlp.solver in STOCHASTIC_SOLVERS
 
 
 def batch_size(mlp: Any) -> int:
@@ -110,7 +139,12 @@ def update_options(mlp: Any) -> dict[str, Any]:
 
 def solver_options(mlp: Any) -> dict[str, Any]:
     """`train`'s arguments, as far as the parameters decide them."""
-    options = {"solver": mlp.solver, "max_iter": mlp.max_iter, "max_seconds": mlp.max_seconds}
+    options = {"solver": mlp.solver, "max_seconds": mlp.max_seconds}
+    if mlp.solver in SCHEDULED_SOLVERS:
+        for name in changed_parameters(mlp, SCHEDULED_OPTIONS):
+            options[SCHEDULED_OPTIONS[name]] = getattr(mlp, name)
+        return options | ({"dropout": mlp.dropout} if mlp.solver == "auto" else {})
+    options["max_iter"] = mlp.max_iter
     if mlp.solver in STOCHASTIC_SOLVERS:
         return options | update_options(mlp) | {"batch_size": batch_size(mlp), "l2_per_batch": True}
     return options | {

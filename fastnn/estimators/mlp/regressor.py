@@ -23,7 +23,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
     """scikit-learn's MLPRegressor: the same parameters, methods and attributes, and a few more.
 
     `loss` may also be "absolute_error", "huber" (with `huber_delta`) or "quantile" (with
-    `quantile`), and `solver` may be "tnc" or "lm". See `MLPClassifier` for the rest.
+    `quantile`), and `solver` may be "lm". See `MLPClassifier` for the rest.
     """
 
     __module__ = "fastnn"
@@ -72,7 +72,9 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         return self._partial_fit(X, y, sample_weight, None)
 
     def predict(self, X: TableLike) -> Array:
-        outputs = self._apply(Network.predict, X)
+        return self._predictions_from(self._on_rows(self.network_.predict, X))
+
+    def _predictions_from(self, outputs: Array) -> Array:
         return outputs[:, 0] if outputs.shape[1] == 1 else outputs
 
     def _settings(self) -> tuple[Any, ...]:

@@ -1,6 +1,5 @@
 """Model files: safetensors with JSON metadata, and no pickle. See docs/model-files.md."""
 
-import importlib
 from typing import Any
 
 from fastnn.io.files import PathLike
@@ -8,7 +7,7 @@ from fastnn.io.model_files import container
 from fastnn.io.model_files.container import Contents, ModelFileError
 from fastnn.io.model_files.values import decode, encode
 from fastnn.model.saved_keys import MODEL_TYPES, VERSION
-from fastnn.model.state import Saved
+from fastnn.model.state import Saved, class_named
 from fastnn.support.arrays import Array
 
 __all__ = ["ModelFileError", "load", "save"]
@@ -17,7 +16,7 @@ __all__ = ["ModelFileError", "load", "save"]
 def save(model: Any, path: PathLike) -> None:
     """Write a network or a fitted estimator, with its optimiser's state, atomically."""
     name = type(model).__name__
-    if name not in MODEL_TYPES or type(model) is not _public_class(name):
+    if name not in MODEL_TYPES or type(model) is not class_named(name):
         hint = ". A subclass may hold anything: pickle it" if isinstance(model, Saved) else ""
         raise TypeError(
             f"save takes one of {', '.join(MODEL_TYPES)}, then a path; got "
@@ -48,16 +47,11 @@ def load(path: PathLike) -> Any:
         raise ModelFileError(f"{path} does not describe a valid model: {error!r}") from error
 
 
-def _public_class(name: str) -> Any:
-    """Like a pickle, a file names a public class. The estimators are only imported on demand."""
-    return getattr(importlib.import_module("fastnn"), name)
-
-
 def _model_of(contents: Contents) -> Any:
     name = contents.model["type"]
     if name not in MODEL_TYPES:
         raise ValueError(f"it holds a {name}")
-    model_class = _public_class(name)
+    model_class = class_named(name)
     state = decode(contents.model | {"type": "record"}, dict(contents.tensors))
     if contents.version < VERSION:
         state = model_class._upgraded(state, contents.version)

@@ -184,19 +184,18 @@ def from_torch(model: Any, loss: str | None = None, **options: Any) -> Network:
             raise layer.last.refusal("a Softmax can only be the last module")
     double = any(layer.linear.module.weight.dtype == torch.float64 for layer in layers)
     options.setdefault("dtype", "float64" if double else "float32")
-    if norms:
-        options["layer_norm"] = True
-    network: Any = Network.from_layers(
+    network = Network.from_layers(
         [layer.weights for layer in layers],
         [layer.biases for layer in layers],
         [layer.activation for layer in hidden],
         _loss(output, loss),
+        layer_norm=bool(norms),
         **options,
     )
     if norms:
         network.gains = [norm.scale for norm in norms]
         network.shifts = [norm.shift for norm in norms]
-    return network  # type: ignore[no-any-return]
+    return network
 
 
 def _flattened(model: Any, path: str) -> Iterator[_Module]:
