@@ -1,16 +1,22 @@
 """Weighs the stages, and calibrates their sum, on the rows that each fold held out."""
 
+import math
+
 import numpy as np
 from scipy.optimize import minimize
 
+from fastnn.estimators.tabular.task import Task
 from fastnn.model.network import Network
 from fastnn.spec.losses import LOSSES
-from fastnn.support.arrays import Array
+from fastnn.support.arrays import Array, row_tiles
 
 # Priors, in nats, which decide where the held-out rows are few.
 EVEN_WEIGHTS, NO_SHIFT = 3.0, 2.0
 UNIT_TEMPERATURE, UNIT_TOTAL = 2.0, 1000.0  # for probabilities, and for amounts
 MAX_SHARE = 5.0
+LEAST_SHARE = 0.06  # of the total; a stage with less is not worth its time in prediction
+MAX_CELLS, CELLS_A_SECOND = 1 << 19, 3e5  # held-out rows times outputs
+INPUT_CELLS = 0.02  # the cost of one input, in outputs
 MAX_EVALUATIONS = 40
 
 
@@ -71,3 +77,46 @@ def blend(
     best = minimize(objective, start, jac=True, bounds=bounds, options=options).x
     shares = best[:n_stages]
     return shares, blended(best)[1] + (1 - shares.sum()) * start_logits
+
+
+def _logits(task: Task, networks: list[Network], rows: Array) -> Array:
+    """(n_networks, n_rows, n_outputs)"""
+    logits = np.empty((len(networks), len(rows), task.targets.n_outputs))
+    for tile in row_tiles(len(rows), task.encoding.n_inputs, 1024):
+        inputs = task.encoding.inputs(task.features[rows[tile]])
+        logits[:, tile] = [network.predict(inputs, logits=True) for network in networks]
+    return logits
+
+
+def _held_out_rows(task: Task, n_folds: int, seconds: float) -> list[Array]:
+    """For each fold, as many of them as there is time for."""
+    held = [task.split(fold)[1] for fold in range(n_folds)]
+    row_cells = task.targets.n_outputs + INPUT_CELLS * task.encoding.n_inputs
+    affordable = min(MAX_CELLS, max(seconds, 0.1) * CELLS_A_SECOND) / row_cells
+    stride = max(math.ceil(sum(map(len, held)) / affordable), 1)
+    return [rows[::stride] for rows in held]
+
+
+def calibrated(
+    task: Task, ensemble: list[list[Network]], blends: bool, seconds: float
+) -> list[list[Network]]:
+    """The networks that the blend uses, with its weights and shift in their last layers."""
+    stages = np.arange(len(ensemble[0]))
+    shares, shift = np.full(len(stages), 1 / len(stages)), np.zeros(task.targets.n_outputs)
+    held = _held_out_rows(task, len(ensemble), seconds)
+    rows = np.concatenate(held)
+    if len(rows) and blends:
+        by_fold = [_logits(task, *pair) for pair in zip(ensemble, held, strict=True)]
+        logits, Y = np.concatenate(by_fold, axis=1), task.targets.Y[rows]
+        weights = task.weights[rows] * len(np.unique(rows)) / len(rows)  # folds may share rows
+        shares, shift = blend(ensemble[0][0], logits, Y, weights, task.start_logits)
+        stages = np.flatnonzero(shares >= LEAST_SHARE * shares.sum())
+        if len(stages) < len(shares):
+            shares, shift = blend(ensemble[0][0], logits[stages], Y, weights, task.start_logits)
+
+    ensemble = [[networks[stage] for stage in stages] for networks in ensemble]
+    for networks in ensemble:
+        for network, share in zip(networks, shares, strict=True):
+            network.weights[-1][:] *= share
+            network.biases[-1][:] = share * network.biases[-1] + shift / len(stages)
+    return ensemble

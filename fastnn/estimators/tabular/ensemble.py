@@ -9,10 +9,8 @@ from multiprocessing.pool import (
     ThreadPool,
 )  # unlike concurrent.futures, it outlives the main thread
 
-import numpy as np
-
 from fastnn.backends.config import config_context, get_config
-from fastnn.estimators.tabular.blend import blend
+from fastnn.estimators.tabular.blend import calibrated
 from fastnn.estimators.tabular.budget import Budget
 from fastnn.estimators.tabular.member import (
     MAX_BATCH,
@@ -26,7 +24,6 @@ from fastnn.estimators.tabular.member import (
 from fastnn.estimators.tabular.recipe import Recipe, Stage
 from fastnn.estimators.tabular.task import Task
 from fastnn.model.network import Network
-from fastnn.support.arrays import Array, row_tiles
 
 USUAL_ROWS, USUAL_FEATURES = 5000, 16  # the table that `Recipe.flops` is for
 MANY_ROWS = 30_000  # past which the least number of epochs falls
@@ -34,8 +31,6 @@ FLOPS = 6e10  # a second, on one thread; a guess that the clock corrects
 TRAINING_SHARE = 0.9  # of the time left after preparing; the blend takes the rest
 WORTHWHILE_VISITS = 400 * MAX_BATCH  # short of which fewer networks do better in the same time
 FEWEST_STEPS = 20  # short of which a network is not trained at all
-BLEND_CELLS = 1 << 20  # held-out rows times outputs
-BLEND_CELLS_A_SECOND = 3e5
 
 
 def planned_visits(task: Task, recipe: Recipe, stage: Stage) -> float:
@@ -145,40 +140,4 @@ def train_ensemble(
         raise budget.exhausted()
 
     ensemble = [list(networks) for networks in zip(*trained.values(), strict=True)]
-    _calibrate(task, ensemble, recipe, budget)
-    return ensemble
-
-
-def _logits(task: Task, networks: list[Network], rows: Array) -> Array:
-    """(n_networks, n_rows, n_outputs)"""
-    logits = np.empty((len(networks), len(rows), task.targets.n_outputs))
-    for tile in row_tiles(len(rows), task.encoding.n_inputs, 1024):
-        inputs = task.encoding.inputs(task.features[rows[tile]])
-        logits[:, tile] = [network.predict(inputs, logits=True) for network in networks]
-    return logits
-
-
-def _calibrate(task: Task, ensemble: list[list[Network]], recipe: Recipe, budget: Budget) -> None:
-    """Fold the blend's weights and shift into the networks' last layers."""
-    n_stages, n_outputs = len(ensemble[0]), task.targets.n_outputs
-    shares, shift = np.full(n_stages, 1 / n_stages), np.zeros(n_outputs)
-    held = [task.split(fold)[1] for fold in range(len(ensemble))]
-    n_rows = sum(map(len, held))
-    n_cells = min(BLEND_CELLS, max(budget.seconds_left(), 0.1) * BLEND_CELLS_A_SECOND)
-    if n_rows and recipe.calibrates:
-        row_cells = n_outputs + task.encoding.n_inputs / 100
-        held = [rows[:: math.ceil(n_rows * row_cells / n_cells)] for rows in held]
-        logits = [_logits(task, *pair) for pair in zip(ensemble, held, strict=True)]
-        rows = np.concatenate(held)
-        weights = task.weights[rows] * len(np.unique(rows)) / len(rows)  # folds may share rows
-        shares, shift = blend(
-            ensemble[0][0],
-            np.concatenate(logits, axis=1),
-            task.targets.Y[rows],
-            weights,
-            task.start_logits,
-        )
-    for networks in ensemble:
-        for network, share in zip(networks, shares, strict=True):
-            network.weights[-1][:] *= share
-            network.biases[-1][:] = share * network.biases[-1] + shift / n_stages
+    return calibrated(task, ensemble, recipe.calibrates, budget.seconds_left())

@@ -93,7 +93,7 @@ def _new_network(task: Task, stage: Stage, random: Any) -> Network:
     for layer in network.weights[:-1]:  # He et al. (2015)
         layer[:] = (2 * random.random(layer.shape, np.float32) - 1) * math.sqrt(6 / len(layer))
     last = network.weights[-1]  # Glorot and Bengio (2010)
-    last[:] = random.uniform(-1, 1, last.shape) * math.sqrt(6 / sum(last.shape)) * stage.last_gain
+    last[:] = random.uniform(-1, 1, last.shape) * math.sqrt(6 / sum(last.shape))
     network.biases[-1][:] = task.start_logits
     return network
 
@@ -122,6 +122,7 @@ def train_member(
     started, stage, random = time.monotonic(), job.stage, np.random.default_rng(job.seed)
     rows, _ = task.split(job.fold)
     scales = input_scales(task, job.guide, rows, random)
+    scales = scales * np.where(task.is_ramp, stage.ramp_scale, 1)
     network = _new_network(task, stage, random)
     passes, n_threads = passes_of(network)
     rule = Rule(
@@ -129,7 +130,7 @@ def train_member(
         batch_size(len(rows)),
         float(task.weights[rows].mean()),
         penalty=0,
-        weight_decay=recipe.weight_decay,
+        weight_decay=stage.weight_decay,
         momentum=0.9,
         beta2=0.95,
         epsilon=1e-8,

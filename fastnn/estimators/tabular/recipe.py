@@ -13,18 +13,24 @@ class Stage:
     learning_rate: float = 0.01
     dropout: float = 0.1
     sparsity: float = 0.0  # how hard whole inputs are pushed out of the first layer
-    max_epochs: float = 72
-    last_gain: float = 1.0
+    max_epochs: float = 50
+    weight_decay: float = 0.02
+    ramp_scale: float = 1.0  # less than 1 favours smooth functions
     guide: int | None = None  # an earlier stage, whose reliance on each input scales this one's
 
 
 @dataclass(frozen=True)
 class Recipe:
-    # Wide for many classes and smooth functions, deep for fine detail, sparse for rules and noise.
+    # The blend takes from each what suits the table, and drops those that it has no use for.
     stages: tuple[Stage, ...] = (
-        Stage((160, 160), 0.5, learning_rate=0.008, max_epochs=56),
-        Stage((64, 64, 64), 0.33, dropout=0.03, guide=0),
-        Stage((64, 64), 0.17, sparsity=8, max_epochs=50, guide=0),
+        # Wide, for many classes.
+        Stage((128, 128), 0.36, learning_rate=0.008, max_epochs=50),
+        # Deep, for fine detail.
+        Stage((64, 64, 64), 0.32, dropout=0.03, sparsity=1, max_epochs=72, guide=0),
+        # Sparse, for rules and for noisy targets.
+        Stage((64, 64), 0.16, sparsity=8, guide=0),
+        # Smooth, for physical laws.
+        Stage((64, 64), 0.16, sparsity=3, weight_decay=0.1, ramp_scale=0.25, guide=0),
     )
     n_folds: int = 8
     n_trained_folds: int = 4
@@ -32,7 +38,6 @@ class Recipe:
     min_epochs: float = 8
     epoch_power: float = 0.5
     label_smoothing: float = 0.15
-    weight_decay: float = 0.02
     calibrates: bool = True
     n_quantiles: int = 12
     n_cuts: int = 10

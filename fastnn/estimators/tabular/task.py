@@ -73,6 +73,12 @@ class Task:
         training = np.arange(len(self.folds))
         return self.targets.take(training).best_constant(self.weights[training])
 
+    @cached_property
+    def is_ramp(self) -> Array:
+        """(n_inputs,)"""
+        ramp_starts = self.encoding.input_starts[1:] - self.encoding.n_ramps
+        return np.arange(self.encoding.n_inputs) >= ramp_starts[self.encoding.input_features]
+
     def dataset(self, rows: Array, units: Units, smoothing: float) -> Dataset:
         """These rows, with that share of each label spread over the classes by their frequency."""
         Y, labelled = self.targets.Y[rows], self.targets.labelled
