@@ -27,9 +27,12 @@ def whole_fit(library, name, dtype):
     return timed(estimator(library, classifies).fit, X, y)[0]
 
 
-def small_call(library, method, n_rows):
-    X, y, _ = load_scaled("pendigits")
-    mlp = estimator(library).partial_fit(X, y, classes=np.unique(y))
+def small_call(library, name, method, n_rows, snapshot=False):
+    X, y, classifies = load_scaled(name)
+    options = {"classes": np.unique(y)} if classifies else {}
+    mlp = estimator(library, classifies).partial_fit(X, y, **options)
+    if snapshot and library == "fastnn":
+        mlp = fastnn.Predictor(mlp)
     arguments = (X[:n_rows], y[:n_rows]) if method == "partial_fit" else (X[:n_rows],)
     return seconds_per_call(lambda: getattr(mlp, method)(*arguments))
 
@@ -63,8 +66,10 @@ def fits():
 
 def calls():
     results = {
-        "`predict_proba`, 1 row": race(small_call, "predict_proba", 1),
-        "`partial_fit`, 32 rows": race(small_call, "partial_fit", 32),
+        "`predict_proba`, 1 row": race(small_call, "pendigits", "predict_proba", 1),
+        "the same, through a `Predictor`": race(small_call, "pendigits", "predict_proba", 1, True),
+        "`partial_fit`, 32 rows, classifier": race(small_call, "pendigits", "partial_fit", 32),
+        "`partial_fit`, 32 rows, regressor": race(small_call, "housing", "partial_fit", 32),
         "`fit`, one epoch, sparse": race(sparse_call, "fit"),
         "`predict_proba`, sparse": race(sparse_call, "predict_proba"),
     }

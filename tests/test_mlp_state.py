@@ -9,11 +9,13 @@ import polars as pl
 import pytest
 import scipy.sparse
 from sklearn import neural_network
+from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 import fastnn
 from fastnn import DivergenceError, MLPClassifier, MLPRegressor
 from fastnn.estimators.mlp.history import History
+from fastnn.estimators.mlp.stream import Stream
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -270,3 +272,85 @@ def test_sine_layers_fit_a_fast_wave():
     x = np.linspace(-1, 1, 400)[:, None]
     mlp = MLPRegressor(hidden_layer_sizes=(32, 32), activation="sin", batch_size=32, random_state=0)
     assert mlp.fit(x, np.sin(25 * x[:, 0])).score(x, np.sin(25 * x[:, 0])) > 0.99
+
+
+@pytest.mark.parametrize(
+    ("mlp", "y", "weights"),
+    [
+        (MLPRegressor(dropout=0.2, alpha=0.1), Y, None),
+        (MLPRegressor(solver="sgd", learning_rate="invscaling"), np.c_[Y, -Y], X[:, 0]),
+        (MLPClassifier(class_weight={"b": 3}), np.array(list("abc"))[LABELS], None),
+        (
+            MLPClassifier(solver="sgd", learning_rate="adaptive", tol=9, n_iter_no_change=1),
+            Y > 2,
+            None,
+        ),
+        (MLPClassifier(n_jobs=1), MULTILABEL.to_numpy(float), None),
+    ],
+)
+def test_a_stream_of_batches_gives_the_bits_of_the_long_way(
+    backend, dtype, mlp, y, weights, monkeypatch
+):
+    taken, step = [], Stream.step
+    monkeypatch.setattr(Stream, "step", lambda *args: taken.append(step(*args)) or taken[-1])
+    quick, slow = (clone(mlp).set_params(random_state=0) for _ in range(2))
+    options = {"classes": np.unique(y)} if isinstance(mlp, MLPClassifier) else {}
+    for rows in np.split(np.arange(120), [40, 72, 73, 100]):
+        batch = X[rows].astype(dtype), y[rows], None if weights is None else weights[rows]
+        slow = copy.copy(slow).partial_fit(*batch, **options)  # a copy has no stream yet
+        np.testing.assert_array_equal(flat(quick.partial_fit(*batch, **options)), flat(slow))
+    np.testing.assert_equal(vars(quick._optimizer_state), vars(slow._optimizer_state))
+    assert quick.loss_curve_ == pytest.approx(slow.loss_curve_, rel=1e-15)  # a mean of one batch
+    assert (quick.t_, quick.n_iter_) == (slow.t_, slow.n_iter_)
+    assert taken == [True] * 4
+
+
+@pytest.mark.parametrize(
+    ("rows", "y", "error", "cause"),
+    [
+        (1e6 * X[:9], Y[:9], DivergenceError, "diverged"),
+        (X[:9] * np.nan, Y[:9], ValueError, "Input X contains NaN"),
+        (X[:9], Y[:9] * np.inf, ValueError, "Input y contains infinity"),
+        (X[:9, :3], Y[:9], ValueError, "expecting 4 features"),
+        (X[:9], Y[:8], ValueError, "inconsistent numbers"),
+    ],
+)
+def test_a_bad_batch_in_a_stream_changes_nothing(backend, rows, y, error, cause):
+    mlp = MLPRegressor(solver="sgd", activation="identity", random_state=0)
+    twin = copy.copy(mlp.partial_fit(X, Y).partial_fit(X, Y))
+    with pytest.raises(error, match=cause):
+        mlp.partial_fit(rows, y)
+    assert_same_state(mlp.partial_fit(X, Y), twin.partial_fit(X, Y))
+
+
+def test_a_stream_sees_changes_in_place():
+    mlp = MLPClassifier(class_weight={0: 1}, random_state=0).partial_fit(
+        X, LABELS, classes=[0, 1, 2]
+    )
+    mlp.class_weight[0], mlp.coefs_[0] = 9, np.ones((4, 100))
+    twin = copy.deepcopy(mlp)
+    assert_same_state(mlp.partial_fit(X, LABELS), twin.partial_fit(X, LABELS))
+    with pytest.raises(ValueError, match="not the same"):
+        mlp.partial_fit(X, LABELS, classes=[0, 1, 2, 3])
+
+
+@pytest.mark.parametrize("solver", ["auto", "soap", "lbfgs", "lm"])
+def test_solvers_that_need_no_scaling(solver):
+    kelvin, pascals = np.random.default_rng(0).uniform([250, 8e4], [320, 1.1e5], (1000, 2)).T
+    rows, density = np.c_[kelvin, pascals], pascals / (287 * kelvin)
+    mlp = MLPRegressor(hidden_layer_sizes=16, activation="tanh", solver=solver, random_state=0)
+    assert mlp.fit(rows, density).score(rows, density) > 0.99
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("solver", ["auto", "soap"])
+def test_scheduled_solvers_take_what_is_given(solver, tmp_path):
+    mlp = MLPClassifier(16, solver=solver, random_state=0)
+    assert not hasattr(mlp, "partial_fit")
+    assert mlp.fit(X, LABELS).score(X, LABELS) > 0.9
+    np.testing.assert_array_equal(flat(clone(mlp).fit(X, LABELS)), flat(mlp))
+    assert mlp.set_params(max_iter=37, early_stopping=True).fit(X, LABELS).n_iter_ == 37
+    assert mlp.set_params(n_iter_no_change=2).fit(X, LABELS).n_iter_ < 37
+    assert mlp.set_params(learning_rate_init=1e-9).fit(X, LABELS).score(X, LABELS) < 0.7
+    fastnn.save(mlp, tmp_path / "mlp")
+    np.testing.assert_array_equal(fastnn.load(tmp_path / "mlp").predict(X), mlp.predict(X))

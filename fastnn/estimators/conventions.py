@@ -60,6 +60,11 @@ def relative_weights(weights: Array | None) -> Array | None:
 
 
 def class_indices(classes: Array, y: Array) -> Array:
+    if y.dtype == classes.dtype and y.dtype.kind in "biufU":
+        # Comparing bytes takes a third of the time on a small batch.
+        indices: Array = classes.searchsorted(y)
+        if classes.take(indices, mode="clip").tobytes() == y.tobytes():
+            return indices
     try:
         indices = np.minimum(classes.searchsorted(y), len(classes) - 1)
         unknown = classes[indices] != y

@@ -1,54 +1,35 @@
 """How both MLP estimators fit: scikit-learn's random draws and options, handed to `train`."""
 
-import copy
 import math
 import warnings
-from itertools import pairwise
-from numbers import Integral
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.random import RandomState
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import train_test_split
 from sklearn.utils import Tags, check_random_state
 
 from fastnn.backends.state import OptimizerState
-from fastnn.estimators.conventions import relative_weights, using_jobs
+from fastnn.estimators.conventions import using_jobs
 from fastnn.estimators.mlp import conversion
 from fastnn.estimators.mlp.fitted import NORM_TENSORS, FittedMLP
 from fastnn.estimators.mlp.history import History, empty_history, learning_rate
-from fastnn.estimators.mlp.inputs import checked_data
+from fastnn.estimators.mlp.inputs import Part, checked_data
 from fastnn.estimators.mlp.parameters import (
     SCHEDULED_SOLVERS,
     STOCHASTIC_SOLVERS,
-    activation_names,
     batch_size,
     check_parameters,
-    hidden_sizes,
     solver_options,
 )
 from fastnn.estimators.mlp.rollback import Rollback
-from fastnn.model.initialization import mark_as_drawn
+from fastnn.estimators.mlp.start import MAX_SEED, new_network
+from fastnn.estimators.mlp.stream import Stream
+from fastnn.estimators.mlp.validation import score_now, split, validation_options
 from fastnn.model.network import Network
 from fastnn.solvers.protocol import DivergenceError, Status
 from fastnn.support.arrays import Array, Rows, TableLike
 from fastnn.training.train import train
-
-MAX_SEED = 2**31 - 1
-
-
-class Part(NamedTuple):
-    """The training rows or the validation rows, as `train` takes them."""
-
-    X: Rows  # (n_rows, n_features)
-    Y: Array  # (n_rows,) or (n_rows, n_outputs)
-    weights: Array | None  # (n_rows,)
-
-    def take(self, rows: Array) -> "Part":
-        return Part(
-            self.X[rows], self.Y[rows], None if self.weights is None else self.weights[rows]
-        )
 
 
 def learns_incrementally(mlp: Any) -> bool:
@@ -66,6 +47,7 @@ class BaseMLP(FittedMLP):
     _rate_factor = 1.0
     _weight_seen = (0.0, 0)  # the mean weight of the rows so far, and their number
     _split_random_state: RandomState | None = None  # as it was before it drew the validation rows
+    _stream: Stream | None = None
 
     def _keep_parameters(self, arguments: dict[str, Any]) -> None:
         self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
@@ -77,6 +59,10 @@ class BaseMLP(FittedMLP):
     def _check_continuation(self, y: Array, classes: TableLike, incremental: bool) -> None:
         """Refuse targets that the fitted model cannot go on with."""
         raise NotImplementedError
+
+    def _knows(self, classes: TableLike) -> bool:
+        """Whether `partial_fit`'s `classes` are surely the fitted ones."""
+        return classes is None
 
     def _targets(self, y: Array) -> Array:
         """As `train` takes them."""
@@ -115,6 +101,7 @@ class BaseMLP(FittedMLP):
         check_parameters(self)
         network = self._network_to_continue() if self.warm_start else None
         warm = network is not None
+        self.__dict__.pop("_stream", None)
         with Rollback(self, network) as rollback, using_jobs(self.n_jobs):
             random = check_random_state(self.random_state)
             network, given = self._prepare(network, X, y, sample_weight, random)
@@ -123,7 +110,7 @@ class BaseMLP(FittedMLP):
                 X_val, y_val, weights = checked_data(self, X_val, y_val, sample_weight_val, False)
                 held_out = self._weighted(Part(X_val, self._targets(y_val), weights), given)
             elif self.early_stopping:
-                training, held_out = self._split(training, random)
+                training, held_out = split(self, training, random)
             network.optimizer_state = None
             options = solver_options(self)
             if self.solver in STOCHASTIC_SOLVERS:
@@ -132,8 +119,8 @@ class BaseMLP(FittedMLP):
                 options["seed"] = random.randint(MAX_SEED)
             first_score = None
             if held_out is not None:
-                options |= self._validation_options(held_out)
-                first_score = _score_now(network, held_out, options) if warm else -math.inf
+                options |= validation_options(self, held_out)
+                first_score = score_now(network, held_out, options) if warm else -math.inf
                 if not warm and not self._has_score(held_out):
                     self._start_at_constants(network, training)
             rollback.training_has_begun = True
@@ -145,26 +132,38 @@ class BaseMLP(FittedMLP):
     def _partial_fit(
         self, X: TableLike, y: TableLike, sample_weight: TableLike, classes: TableLike
     ) -> Self:
+        stream = self._stream
+        if stream is not None and self._knows(classes) and stream.step(self, X, y, sample_weight):
+            return self
         check_parameters(self)
         if self.early_stopping:
             raise ValueError("partial_fit does not support early_stopping=True")
         network = self._network_to_continue()
+        self.__dict__.pop("_stream", None)
         with Rollback(self, network) as rollback, using_jobs(self.n_jobs):
             resume = network is not None and self._can_resume(network)
-            random = None if resume else check_random_state(self.random_state)
+            random = check_random_state(self.random_state)
             network, given = self._prepare(network, X, y, sample_weight, random, classes, True)
             training = self._weighted(given, given)
-            # Seeding takes longer than one batch, whose order does not matter. A generator that
-            # others share must still be drawn from, as scikit-learn does.
-            own_seed = isinstance(self.random_state, Integral)
-            if random is None and not (own_seed and given.X.shape[0] <= batch_size(self)):
-                random = check_random_state(self.random_state)
             if not resume:
                 network.optimizer_state = None
             options = solver_options(self) | self._epoch_options(training, random, resume)
+            is_one_batch = given.X.shape[0] <= batch_size(self)
+            if is_one_batch:
+                options["shuffle"] = False
+                self._draw_unused_order(given.X.shape[0])
             rollback.training_has_begun = True
             self._train(network, training, None, options | {"max_iter": 1})
+            if is_one_batch and isinstance(given.X, np.ndarray):
+                self._stream = Stream(self, network)
         return self
+
+    def _draw_unused_order(self, n_rows: int) -> None:
+        """One batch needs no shuffling. But a generator that others share must move on as it does
+        in scikit-learn. An integer seed starts anew at each call, so it needs nothing."""
+        random = np.random if self.random_state is None else self.random_state
+        if self.shuffle and hasattr(random, "shuffle"):
+            random.shuffle(np.empty(n_rows))
 
     def _network_to_continue(self) -> Network | None:
         attributes = self.__dict__
@@ -202,46 +201,14 @@ class BaseMLP(FittedMLP):
         return network, Part(X, self._targets(dense_y), weights)
 
     def _initialize(self, X: Rows, random: RandomState) -> Network:
-        sizes = [X.shape[1], *hidden_sizes(self), self.n_outputs_]
-        activation = activation_names(self.activation)
-        options = self._loss_options()
-        options.update(residual=self.residual, layer_norm=self.layer_norm)
-        options["dtype"] = "float32" if X.dtype == np.float32 else "float64"
-        # scikit-learn's start does not suit what it lacks.
-        is_deep = self.residual or self.layer_norm
-        if is_deep or self.solver in SCHEDULED_SOLVERS or "sin" in np.ravel(activation).tolist():
-            network = Network(sizes, activation, seed=random.randint(MAX_SEED), **options)
-        else:
-            network = Network(sizes, activation, init="zeros", **options)
-            _draw_as_scikit_learn(network, 2 if activation == "sigmoid" else 6, random)
+        network = new_network(self, X, random)
         for name in ("_held", "_split_random_state", *NORM_TENSORS):
             self.__dict__.pop(name, None)
         self.__dict__.update(empty_history())
-        self.n_layers_, self._no_improvement_count, self._optimizer_state = len(sizes), 0, None
+        self.n_layers_ = len(network.sizes)
+        self._no_improvement_count, self._optimizer_state = 0, None
         self._adopt(network)
         return network
-
-    def _split(self, whole: Part, random: RandomState) -> tuple[Part, Part]:
-        n_rows, strata = whole.X.shape[0], self._strata(whole.Y)
-        if math.ceil(self.validation_fraction * n_rows) < 2:
-            # scikit-learn names a class of one row first, where that is the deeper cause.
-            if strata is not None and n_rows > 3:
-                train_test_split(strata, test_size=2, stratify=strata, random_state=0)
-            raise ValueError(
-                f"The validation set is too small: {self.validation_fraction} of {n_rows} samples. "
-                "Raise 'validation_fraction', use more data, or set early_stopping=False."
-            )
-        if self._split_random_state is None:
-            self._split_random_state = copy.deepcopy(random)
-        else:  # a warm start holds out the rows that the model has not been trained on
-            random = copy.deepcopy(self._split_random_state)
-        kept, held = train_test_split(
-            np.arange(n_rows),
-            random_state=random,
-            test_size=self.validation_fraction,
-            stratify=strata,
-        )
-        return whole.take(kept), whole.take(held)
 
     def _can_resume(self, network: Network) -> bool:
         state, params = self._optimizer_state, network.params
@@ -249,42 +216,37 @@ class BaseMLP(FittedMLP):
             return False
         return (state.velocity.shape, state.velocity.dtype) == (params.shape, params.dtype)
 
-    def _epoch_options(self, training: Part, random: Any, resume: bool) -> dict[str, Any]:
+    def _epoch_options(self, training: Part, random: RandomState, resume: bool) -> dict[str, Any]:
         n_rows = training.X.shape[0]
-        if self.batch_size != "auto" and self.batch_size > n_rows:
-            warnings.warn(
-                "Got `batch_size` less than 1 or larger than sample size. "
-                "It is going to be clipped",
-                stacklevel=3,
-            )
+        self._warn_if_clipped(n_rows)
         options: dict[str, Any] = {"resume": resume, "shuffle": False}
         options["learning_rate"] = lambda _epoch: learning_rate(self)
         if not resume:
             self._rate_factor, self._weight_seen = 1.0, (0.0, 0)
             # Without dropout, a draw would only take us off scikit-learn's sequence.
             options["seed"] = random.randint(MAX_SEED) if np.any(self.dropout) else 0
-        options["mean_weight"] = self._observe_weights(training.weights, n_rows)
-        if self.shuffle and random is not None:
+        self._weight_seen = self._weight_seen_with(training.weights, n_rows)
+        options["mean_weight"] = self._weight_seen[0]
+        if self.shuffle:
             order = np.arange(n_rows)
-            options["shuffle"] = lambda: random.shuffle(order) or order
+            options["shuffle"] = lambda: _shuffled(order, random)
         return options
 
-    def _observe_weights(self, weights: Array | None, n_rows: int) -> float:
-        """The mean weight of all rows so far. Relative to one call's own, weights could cancel."""
+    def _warn_if_clipped(self, n_rows: int) -> None:
+        if self.batch_size != "auto" and self.batch_size > n_rows:
+            warnings.warn(
+                "Got `batch_size` less than 1 or larger than sample size. "
+                "It is going to be clipped",
+                stacklevel=4,
+            )
+
+    def _weight_seen_with(self, weights: Array | None, n_rows: int) -> tuple[float, int]:
+        """Weights are relative to the mean of all rows so far: in one call they could cancel."""
         mean, n_seen = self._weight_seen
         n_seen += n_rows
         # Divided first, so that huge weights cannot overflow.
         new_mean = 1.0 if weights is None else float((weights / n_rows).sum())
-        mean += (new_mean - mean) * (n_rows / n_seen)
-        self._weight_seen = mean, n_seen
-        return mean
-
-    def _validation_options(self, held_out: Part) -> dict[str, Any]:
-        options: dict[str, Any] = {"validation": tuple(held_out)}
-        if self.stop_on == "score" and self._has_score(held_out):
-            weights = relative_weights(held_out.weights)
-            options["metric"] = lambda targets, outputs: self._score(targets, outputs, weights)
-        return options
+        return mean + (new_mean - mean) * (n_rows / n_seen), n_seen
 
     def _train(
         self, network: Network, training: Part, first_score: float | None, options: dict[str, Any]
@@ -332,18 +294,7 @@ class BaseMLP(FittedMLP):
         return tags
 
 
-def _draw_as_scikit_learn(network: Network, factor: int, random: RandomState) -> None:
-    """Glorot and Bengio, "Understanding the Difficulty of Training Deep Networks", 2010."""
-    layers = zip(network.weights, network.biases, pairwise(network.sizes), strict=True)
-    for weights, biases, shape in layers:
-        bound = math.sqrt(factor / sum(shape))
-        weights[:] = random.uniform(-bound, bound, shape)
-        biases[:] = random.uniform(-bound, bound, shape[1])
-    mark_as_drawn(network)
-
-
-def _score_now(network: Network, held_out: Part, options: dict[str, Any]) -> float:
-    """What a warm start has to beat. An earlier fit's best score may be of other rows."""
-    X, Y, weights = held_out
-    loss = network.loss_and_grad(X, Y, sample_weight=weights)[0]  # which also checks the rows
-    return float(options["metric"](Y, network.predict(X))) if "metric" in options else -loss
+def _shuffled(order: Array, random: RandomState) -> Array:
+    """In place, as each of scikit-learn's epochs shuffles the order of the one before."""
+    random.shuffle(order)
+    return order

@@ -19,7 +19,9 @@ from fastnn.estimators.conventions import (
     with_class_weights,
     without_gaps,
 )
-from fastnn.estimators.mlp.base import BaseMLP, Part, learns_incrementally
+from fastnn.estimators.mlp.base import BaseMLP, learns_incrementally
+from fastnn.estimators.mlp.fitted import unchanging
+from fastnn.estimators.mlp.inputs import Part
 from fastnn.support.arrays import Array, TableLike
 from fastnn.support.options import check_number
 
@@ -132,6 +134,9 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
             return np.asarray(outputs.argmax(axis=1))
         return outputs > threshold if self._multilabel else outputs[:, 0] > threshold
 
+    def _settings(self) -> tuple[Any, ...]:
+        return unchanging(self.activation), self.__dict__.get("out_activation_")
+
     def _loss_options(self) -> dict[str, Any]:
         softmax = self.out_activation_ == "softmax"
         return {"loss": "cross_entropy" if softmax else "binary_cross_entropy"}
@@ -146,8 +151,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     def _check_continuation(self, y: Array, classes: TableLike, incremental: bool) -> None:
         if "classes_" not in vars(self):  # its weights were set by hand
             self._start_outputs(y, classes)
-        declared = classes is None or np.array_equal(classes, self.classes_)
-        if not declared and not np.array_equal(unique_labels(classes), self.classes_):
+        if not self._knows(classes) and not np.array_equal(unique_labels(classes), self.classes_):
             raise ValueError(
                 f"`classes={classes!r}` is not the same as on last call to partial_fit, was: "
                 f"{self.classes_!r}"
@@ -157,6 +161,11 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
                 "warm_start can only be used where `y` has the same classes as in the previous "
                 f"call to fit. Previously got {self.classes_}, `y` has {found}"
             )
+
+    def _knows(self, classes: TableLike) -> bool:
+        if isinstance(classes, np.ndarray):
+            classes = classes.tolist()
+        return classes is None or (type(classes) is list and classes == self.classes_.tolist())
 
     def _targets(self, y: Array) -> Array:
         if y.shape[1:] != ((self.n_outputs_,) if self._multilabel else ()):

@@ -39,7 +39,7 @@ class FittedMLP(SavedEstimator):
     """
 
     _FITTED_KEYS = MLPKeys
-    _FITTED_ATTRIBUTES = frozenset({*state.ATTRIBUTES.values(), "_held"})
+    _FITTED_ATTRIBUTES = frozenset({*state.ATTRIBUTES.values(), "_held", "_stream"})
 
     activation: Any
     residual: bool
@@ -56,8 +56,8 @@ class FittedMLP(SavedEstimator):
         raise NotImplementedError
 
     def _settings(self) -> tuple[Any, ...]:
-        """A snapshot of all but the weights that the network depends on. It is taken every call."""
-        return (unchanging(self.activation), vars(self).get("out_activation_"))
+        """All but the weights that the network depends on, as a value. Every call takes it."""
+        raise NotImplementedError
 
     @property
     def network_(self) -> Network:
@@ -107,7 +107,7 @@ class FittedMLP(SavedEstimator):
         self._held = _Held(network, self._settings(), lists, all_views)
 
     def _if_clean(self, X: TableLike) -> Array | None:
-        attributes = vars(self)
+        attributes = self.__dict__
         return if_clean(
             X, attributes.get("n_features_in_", -1), attributes.get("feature_names_in_")
         )
@@ -151,4 +151,6 @@ class FittedMLP(SavedEstimator):
 
 def unchanging(value: Any) -> Any:
     """A parameter's value now, in a form that `==` compares. A list may be changed in place."""
+    if type(value) is str or type(value) is float:
+        return value
     return tuple(np.ravel(value)) if isinstance(value, (list, np.ndarray)) else value

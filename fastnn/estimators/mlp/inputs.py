@@ -1,6 +1,6 @@
 """Checks an MLP estimator's data. Clean arrays go round scikit-learn's slow validation."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.utils import column_or_1d
@@ -14,6 +14,19 @@ FLOAT64 = np.dtype(np.float64)
 # scikit-learn keeps a dtype that is in this list, and turns any other, text too, into the first.
 KEPT_DTYPES = [FLOAT64, *sorted(READABLE - {FLOAT64}, key=str)]
 MAX_QUICK_SIZE = 100_000  # larger inputs are left to scikit-learn, which makes no mask of them
+
+
+class Part(NamedTuple):
+    """The training rows or the validation rows, as `train` takes them."""
+
+    X: Rows  # (n_rows, n_features)
+    Y: Array  # (n_rows,) or (n_rows, n_outputs)
+    weights: Array | None  # (n_rows,)
+
+    def take(self, rows: Array) -> "Part":
+        return Part(
+            self.X[rows], self.Y[rows], None if self.weights is None else self.weights[rows]
+        )
 
 
 def if_clean(X: TableLike, n_features: int, names: Array | None) -> Array | None:
@@ -40,7 +53,7 @@ def checked_data(
     """X (n_rows, n_features), y (n_rows,) or (n_rows, n_outputs), and float64 weights (n_rows,)."""
     rows = None if reset else mlp._if_clean(X)
     y = without_gaps("y", y)
-    if rows is not None and _is_plain(y, len(rows)) and _surely_finite(rows, y):
+    if rows is not None and is_plain(y, len(rows)) and _surely_finite(rows, y):
         X = rows
     else:
         _refuse_masked(X)
@@ -52,9 +65,11 @@ def checked_data(
         y = column_or_1d(y, warn=True)
     if isinstance(X, np.ndarray) and X.flags.f_contiguous and X.shape[0] > X.shape[1] > 1:
         X = np.ascontiguousarray(X)  # as a frame's values lie, a shuffled row is scattered
-    if weights is not None:
-        weights = as_weights(weights, X.shape[0]).astype(FLOAT64, copy=False)
-    return X, y, weights
+    return X, y, checked_weights(weights, X.shape[0])
+
+
+def checked_weights(weights: TableLike, n_rows: int) -> Array | None:
+    return None if weights is None else as_weights(weights, n_rows).astype(FLOAT64, copy=False)
 
 
 def _refuse_masked(X: TableLike) -> None:
@@ -62,7 +77,7 @@ def _refuse_masked(X: TableLike) -> None:
         raise ValueError("X has masked values: fill them or drop their rows")
 
 
-def _is_plain(y: TableLike, n_rows: int) -> bool:
+def is_plain(y: TableLike, n_rows: int) -> bool:
     if type(y) is not np.ndarray:
         return False
     return y.dtype.kind in "biufU" and y.ndim in (1, 2) and len(y) == n_rows

@@ -8,8 +8,9 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
-from fastnn.estimators.mlp.base import BaseMLP, Part, learns_incrementally
+from fastnn.estimators.mlp.base import BaseMLP, learns_incrementally
 from fastnn.estimators.mlp.fitted import unchanging
+from fastnn.estimators.mlp.inputs import Part
 from fastnn.model.network import Network
 from fastnn.spec.losses import LOSSES
 from fastnn.support.arrays import Array, TableLike
@@ -78,7 +79,9 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         return outputs[:, 0] if outputs.shape[1] == 1 else outputs
 
     def _settings(self) -> tuple[Any, ...]:
-        return (*super()._settings(), self.loss, self.huber_delta, unchanging(self.quantile))
+        activation, quantile = unchanging(self.activation), unchanging(self.quantile)
+        link = self.__dict__.get("out_activation_")
+        return activation, link, self.loss, self.huber_delta, quantile
 
     def _loss_options(self) -> dict[str, Any]:
         loss = check_choice("loss", self.loss, REGRESSION_LOSSES)
@@ -103,7 +106,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
             raise ValueError("out_activation_ must be 'identity' or 'exp'")
 
     def _targets(self, y: Array) -> Array:
-        return as_numbers("y", y)
+        return y if y.dtype.kind == "f" else as_numbers("y", y)
 
     def _has_score(self, held_out: Part) -> bool:
         """R² is undefined for a target that does not vary."""
