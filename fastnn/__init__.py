@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from fastnn.estimators.tabular.classifier import TabularClassifier
     from fastnn.estimators.tabular.regressor import TabularRegressor
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "DivergenceError",
     "MLPClassifier",
