@@ -1,4 +1,4 @@
-"""Time to a trained model: the full-batch solvers against SciPy's, and the default solver."""
+"""Time to a trained model: the full-batch solvers against SciPy's."""
 
 import statistics
 import warnings
@@ -7,15 +7,13 @@ from contextlib import suppress
 import numpy as np
 from scipy.optimize import minimize
 from sklearn.datasets import make_friedman1
-from sklearn.metrics import root_mean_squared_error
-from sklearn.model_selection import train_test_split
 from sklearn.neural_network import MLPRegressor
 from sklearn.preprocessing import scale
 
 import fastnn
 from benches.contenders import plain_numpy
 from benches.harness import best_of_cores, figure, publish, table, timed
-from benches.tables import TABLES, data_folder, load_scaled
+from benches.tables import data_folder, load_scaled
 
 SEEDS = range(5)
 SIGMOIDS = "sigmoid", "binary_cross_entropy"
@@ -39,23 +37,26 @@ def start(X, Y, seed, dtype):
     return fastnn.Network(sizes, *SIGMOIDS, dtype=dtype, init_scale=0.12, seed=seed)
 
 
-def script(X, Y, seed, goal, max_evals):
-    """A plain numpy objective under SciPy's TNC. Returns the lowest cost seen."""
-    net, costs = start(X, Y, seed, "float64"), []
+def script(X, Y, seed, goal, max_evals, method="TNC"):
+    """A plain numpy objective in X's precision, under SciPy. Returns the lowest cost seen."""
+    net, costs = start(X, Y, seed, X.dtype), []
 
     def objective(params):
-        layers = list(zip(*net.architecture.split(params), strict=True))
+        layers = list(zip(*net.architecture.split(params.astype(X.dtype, copy=False)), strict=True))
         values = plain_numpy.forward(layers, X, *SIGMOIDS)
         penalty = sum(np.sum(weights**2) for weights, _ in layers) / (2 * len(X))
-        costs.append(plain_numpy.binary_cross_entropy(values[-1], Y) + penalty)
+        costs.append(float(plain_numpy.binary_cross_entropy(values[-1], Y) + penalty))
         if costs[-1] <= goal:
             raise Reached
         slopes = zip(plain_numpy.backward(layers, values, Y, *SIGMOIDS), layers, strict=True)
         parts = [np.append(dw + weights / len(X), db) for (dw, db), (weights, _) in slopes]
-        return costs[-1], np.concatenate(parts)
+        return costs[-1], np.concatenate(parts, dtype=np.float64)
 
+    options = {"maxfun": max_evals}
+    if method == "L-BFGS-B":  # with our history, and no early end
+        options |= {"maxcor": 20, "ftol": 0, "gtol": 0}
     with suppress(Reached), np.errstate(all="ignore"):
-        minimize(objective, net.params, jac=True, method="TNC", options={"maxfun": max_evals})
+        minimize(objective, net.params.astype(np.float64), jac=True, method=method, options=options)
     return min(costs)
 
 
@@ -63,8 +64,8 @@ def seconds_to_goal(name, goal, solver, dtype):
     X, Y = (array.astype(dtype) for array in classification_problem(name))
 
     def lowest_cost(seed):
-        if solver == "script":
-            return script(X, Y, seed, goal, 3000)
+        if solver in ("TNC", "L-BFGS-B"):
+            return script(X, Y, seed, goal, 3000, solver)
         options = {"l2": 1, "max_evals": 3000, "callback": lambda progress: progress.loss <= goal}
         return fastnn.train(start(X, Y, seed, dtype), X, Y, solver, **options).loss
 
@@ -79,12 +80,13 @@ def full_batch():
         if name != "digits":
             data = classification_problem(name)
             goal = max(script(*data, seed, 0, SCRIPT_EVALUATIONS) for seed in SEEDS[:3])
-        contenders = [("script", "float64"), ("tnc", "float64"), ("lbfgs", "float32")]
-        theirs, *ours = (best_of_cores(seconds_to_goal, name, goal, *each) for each in contenders)
-        gains = [f"{figure(seconds)} s ({theirs / seconds:.1f}x)" for seconds in ours]
-        rows.append([name, f"{goal:.3f}", f"{figure(theirs)} s", *gains])
-    header = ["Data", "Cost", "numpy under SciPy's TNC", "`tnc`, float64", "`lbfgs`, float32"]
-    publish("full-batch", table(header, rows))
+        row = [name, f"{goal:.3f}"]
+        for *solvers, dtype in [("TNC", "tnc", "float64"), ("L-BFGS-B", "lbfgs", "float32")]:
+            theirs, ours = (best_of_cores(seconds_to_goal, name, goal, s, dtype) for s in solvers)
+            row += [f"{figure(theirs)} s", f"{figure(ours)} s ({theirs / ours:.1f}x)"]
+        rows.append(row)
+    header = ["Data", "Cost", "SciPy's TNC", "`tnc`", "SciPy's L-BFGS-B", "`lbfgs`"]
+    publish("full-batch", table(header, rows), "solvers.md")
 
 
 def friedman_with_lm(X, y):
@@ -111,38 +113,13 @@ def friedman():
     }.items():
         seconds, n_iter, error = best_of_cores(fit, *data)
         rows.append([name, figure(seconds), f"{n_iter:,}", f"{error:.1e}"])
-    publish("friedman", table(["Solver", "Seconds", "Iterations", "Mean squared error"], rows))
-
-
-def error_and_seconds(solver, classifies, X, X_test, y, y_test):
-    n_outputs, loss = (y.max() + 1, "cross_entropy") if classifies else (1, "squared_error")
-    net = fastnn.Network([X.shape[1], 100, n_outputs], "relu", loss, seed=0)
-    try:
-        seconds, outputs = fastnn.train(net, X, y, solver, seed=0).seconds, net.predict(X_test)
-    except fastnn.DivergenceError:
-        return np.nan, np.nan
-    if classifies:
-        return np.mean(outputs.argmax(axis=1) != y_test), seconds
-    return root_mean_squared_error(y_test, outputs[:, 0]), seconds
-
-
-def defaults():
-    """Each solver with nothing set, on every table: its test error and time over the best's."""
-    solvers, logs = ["adam", "sgd", "gd", "lbfgs", "tnc"], []
-    for name in TABLES:
-        X, y, classifies = load_scaled(name)
-        y = np.unique(y, return_inverse=True)[1] if classifies else y
-        parts = train_test_split(X.astype("float32"), y, test_size=0.3, random_state=0)
-        results = [error_and_seconds(solver, classifies, *parts) for solver in solvers]
-        logs.append(np.log(results / np.nanmin(results, axis=0)))
-    (errors, times), worst = np.exp(np.nanmean(logs, axis=0).T), np.exp(np.nanmax(logs, axis=0))
-    columns = [[f"{ratio:.2f}" for ratio in column] for column in (errors, worst[:, 0], times)]
-    rows = zip((f"`{s}`" for s in solvers), *columns, np.isnan(logs).sum(0)[:, 0], strict=True)
-    header = ["Solver", "Test error", "On its worst table", "Time", "Tables where it diverged"]
-    publish("defaults", table(header, rows), "solvers.md")
+    publish(
+        "friedman",
+        table(["Solver", "Seconds", "Iterations", "Mean squared error"], rows),
+        "solvers.md",
+    )
 
 
 if __name__ == "__main__":
     full_batch()
     friedman()
-    defaults()

@@ -24,7 +24,7 @@ from fastnn.support.options import check_number
 
 # A typical problem, and what suits it.
 ROWS, PARAMETERS = 4500, 20_000
-EPOCHS, STEPS, WEIGHT_DECAY = 22, 1000, 0.2
+EPOCHS, STEPS, WEIGHT_DECAY = 20, 900, 0.2
 MIN_EPOCHS = 3
 MIN_BATCH, MAX_BATCH = 16, 256
 MIN_RATE, MAX_RATE = 0.002, 0.03
@@ -38,8 +38,8 @@ RETRY_FACTOR, MAX_RETRIES = 0.2, 10
 
 def own_epochs(objective: BaseObjective) -> int:
     """More rows need fewer passes, and so does a large network, which learns more from each."""
-    by_rows = (ROWS / objective.n_rows) ** 0.5
-    by_size = min(PARAMETERS / len(objective.network.params), 1) ** 0.25
+    by_rows = (ROWS / objective.n_rows) ** 0.4
+    by_size = min(PARAMETERS / len(objective.network.params), 1) ** 0.33
     return max(round(float(EPOCHS * by_rows * by_size)), MIN_EPOCHS)
 
 
