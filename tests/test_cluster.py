@@ -69,6 +69,24 @@ def test_solvers_take_the_same_path(client, solver):
     assert_close(ours.metric_curve, expected.metric_curve, tolerance)
 
 
+@pytest.mark.parametrize("solver", ["auto", "soap", "lbfgs", "lm"])
+@pytest.mark.parametrize("own_loss", [False, True])
+def test_units_gaps_frozen_layers_and_own_losses(client, solver, own_loss):
+    net, X, Y = problem([5, 6, 6, 2], 300)
+    X, Y, twin = X * [1, 30, 1, 1, 0.01] + 4, 100 * Y + 500, net.copy()
+    options = {"l2": 0.5, "max_iter": 2, "frozen": [1]}
+    if own_loss and solver != "lm":
+        options["loss"] = lambda logits, Y: (((logits - Y) ** 2).sum(axis=1), 2 * (logits - Y))
+    else:
+        Y[::3, 0] = np.nan
+        options["sample_weight"] = ~np.isnan(Y)
+    if solver in ("auto", "soap"):
+        options |= {"batch_size": 50, "shuffle": False}
+    fastnn.train(net, da.from_array(X, 100), Y, solver, **options)
+    fastnn.train(twin, X, Y, solver, **options)
+    assert_close(net.params, twin.params, 1e-6)
+
+
 def test_shuffled_blocks_train(client):
     net, X, _ = problem([5, 1], 300)
     fastnn.train(net, *chunked(X, X[:, 0]), "sgd", batch_size=20, max_iter=15, seed=0)

@@ -67,7 +67,7 @@ def test_the_twins_objective_is_the_stated_one(loss, sizes, sparse):
 def test_the_penalty_is_on_the_users_weights(solver):
     net, X, Y = problem([3, 2], 200)
     X, Y = X * [100, 0.1, 1] + [500, 1, 0], (X[:, :2] + Y) * [300, 40] + 1000
-    length = {"max_iter": 300} if solver in ("auto", "soap") else {"tol": 0}
+    length = {"max_iter": 600, "batch_size": 200} if solver in ("auto", "soap") else {"tol": 0}
     result = fastnn.train(net, X, Y, solver, l2=5, seed=0, **length)
     assert_close(net.predict(X), Ridge(5).fit(X, Y).predict(X), 1e-3)
     assert result.loss == pytest.approx(net.loss_and_grad(X, Y, 5)[0], rel=0.01)
@@ -101,6 +101,14 @@ def test_a_value_that_no_sample_would_meet_sets_the_scale():
     net = fastnn.Network([3, 16, 1], seed=0)
     fastnn.train(net, X, y, max_iter=3, seed=0)
     assert r2_score(y, net.predict(X)) > 0.99
+
+
+@each_solver
+def test_an_input_that_was_constant_in_training_has_no_effect(solver):
+    X, y = air(300)
+    X, net = np.column_stack([X, np.full(300, -0.01), np.zeros(300)]), fastnn.Network([4, 8, 1])
+    fastnn.train(net, X, y, solver, max_iter=5)
+    assert_close(net.predict(X + np.array([0, 0, 60, 60])), net.predict(X), 1e-5)
 
 
 def test_rows_of_no_weight_do_not_set_the_scale():

@@ -44,6 +44,7 @@ class Scaling(NamedTuple):
     logits: Scale  # differs from the targets' only under the Poisson loss
     loss_factors: Array  # (n_out,): each output's loss, over its loss in the new units
     loss_scale: float  # the size of a typical loss
+    constant_inputs: Array  # (n_in,), boolean
 
 
 def choose_scaling(objective: BaseObjective, tolerance: float, drawn: bool) -> Scaling | None:
@@ -55,7 +56,8 @@ def choose_scaling(objective: BaseObjective, tolerance: float, drawn: bool) -> S
     sample = objective.sample(min(max(TILE_ELEMENTS // n_in, SAMPLE_ROWS[0]), SAMPLE_ROWS[1]))
     of_inputs, of_targets = objective.ranges()
     unchanged = Scale.unchanged(n_out)
-    scaling = Scaling(Scale.unchanged(n_in), unchanged, unchanged, np.ones(n_out), 1.0)
+    constant = _is_constant(of_inputs, sample.X.dtype)
+    scaling = Scaling(Scale.unchanged(n_in), unchanged, unchanged, np.ones(n_out), 1.0, constant)
     regresses = objective.own_loss is None and not LOSSES[objective.network.loss].classifies
     changes_targets = False
     if regresses:
@@ -96,17 +98,23 @@ def _target_scale(objective: BaseObjective, sample: Dataset, ranges: Ranges, dra
     return Scale(shift, spread)
 
 
+def _is_constant(ranges: Ranges, given: DType) -> Array:
+    """(n_columns,): whether a column varies by no more than rounding in its own dtype."""
+    noise = 4 * float(np.finfo(np.float32).eps) if given == np.float32 else ROUNDING_NOISE
+    constant: Array = ranges.high - ranges.low <= noise * np.abs(ranges.low)
+    return constant
+
+
 def _standard(
     name: str, stats: Moments, ranges: Ranges, given: DType, precision: DType, strict: bool
 ) -> Scale:
     """Each column's mean and deviation, made safe to divide by."""
     present = ranges.low <= ranges.high
     low, high = np.where(present, ranges.low, 0), np.where(present, ranges.high, 0)
-    mean = np.where(np.isnan(stats.mean), (low + high) / 2, stats.mean)
+    mean = np.where(np.isnan(stats.mean), (low + high) / 2, stats.mean).clip(low, high)
     spread = np.fmax(stats.deviation, (high - low) / MAX_RANGE)
     size = np.abs(mean)
-    noise = max(4 * float(np.finfo(given).eps), ROUNDING_NOISE) if given == "f" else ROUNDING_NOISE
-    constant = high - low <= noise * size
+    constant = _is_constant(ranges, given)
     finest = MIN_STEPS * float(np.finfo(precision).eps) * size
     if strict and (unresolved := ~constant & (spread < finest)).any():
         column = int(unresolved.argmax())
@@ -134,7 +142,9 @@ def _with_targets(
         totals = sample.weights.sum(axis=0, dtype=np.float64)
         typical = typical * (totals / totals.mean() if totals.any() else 1)
     _warn_of_negligible_outputs(typical)
-    return Scaling(scaling.inputs, targets, logits, factors, float(typical.mean()))
+    return scaling._replace(
+        targets=targets, logits=logits, loss_factors=factors, loss_scale=float(typical.mean())
+    )
 
 
 def _warn_of_negligible_outputs(typical_losses: Array) -> None:

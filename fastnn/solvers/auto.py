@@ -24,7 +24,7 @@ from fastnn.support.options import check_number
 
 # A typical problem, and what suits it.
 ROWS, PARAMETERS = 4500, 20_000
-EPOCHS, STEPS, WEIGHT_DECAY = 20, 900, 0.2
+EPOCHS, STEPS, WEIGHT_DECAY = 20, 900, 0.1
 MIN_EPOCHS = 3
 MIN_BATCH, MAX_BATCH = 16, 256
 MIN_RATE, MAX_RATE = 0.002, 0.03
