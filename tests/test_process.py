@@ -118,6 +118,33 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
     assert run_python("\n".join([TRAIN, *steps, fork])) == "True"
 
 
+@linux_only
+def test_a_child_forked_in_the_midst_of_another_threads_fit_trains():
+    script = """
+        import os, signal, threading, fastnn
+        inside, forked = threading.Event(), threading.Event()
+
+        class Slow(fastnn.Network):
+            def copy(self):
+                inside.set()
+                forked.wait()
+                return super().copy()
+
+        def fit(kind):
+            fastnn.train(kind([1, 2, 1]), [[-1], [1]], [-1, 1], "lbfgs", max_iter=2)
+
+        threading.Thread(target=fit, args=[Slow]).start()
+        inside.wait()
+        if os.fork() == 0:
+            signal.alarm(20)
+            fit(fastnn.Network)
+            os._exit(0)
+        forked.set()
+        print(os.wait()[1])
+    """
+    assert run_python(script) == "0"
+
+
 @pytest.fixture
 def press_ctrl_c_soon():
     before = signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it

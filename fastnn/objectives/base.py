@@ -4,7 +4,6 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -18,6 +17,7 @@ from fastnn.objectives.batches import batches, epoch_order
 from fastnn.objectives.columns import Ranges
 from fastnn.objectives.own_loss import LossFunction
 from fastnn.support.arrays import Array, TableLike, aligned_zeros
+from fastnn.support.caching import cached_property
 from fastnn.support.inputs import as_numbers, check_total_weight
 from fastnn.support.options import check_number
 
