@@ -13,7 +13,7 @@ from dask.delayed import delayed
 from distributed import get_client, get_worker
 
 from fastnn.backends.config import get_config
-from fastnn.backends.interface import Dataset, Rule
+from fastnn.backends.interface import Dataset, Rule, Units
 from fastnn.backends.randomness import shuffled_rows
 from fastnn.backends.state import OptimizerState
 from fastnn.model.dataset import as_dataset
@@ -35,13 +35,16 @@ def _packed(data: Dataset) -> Shard:
     return tuple(getattr(data, field.name) for field in fields(data))
 
 
-def _opened(shard: Shard, **reading: Any) -> Dataset:
+def _realigned(value: Any) -> Any:
     """An array that came over the network lies wherever its message put it: perhaps unaligned."""
-    parts: list[Any] = [
-        np.require(part, requirements="A") if isinstance(part, np.ndarray) else part
-        for part in shard
-    ]
-    return replace(Dataset(*parts), **reading)
+    if isinstance(value, Units):
+        return Units(*(_realigned(getattr(value, field.name)) for field in fields(value)))
+    return np.require(value, requirements="A") if isinstance(value, np.ndarray) else value
+
+
+def _opened(shard: Shard, **reading: Any) -> Dataset:
+    data = Dataset(*map(_realigned, shard))
+    return replace(data, **{name: _realigned(value) for name, value in reading.items()})
 
 
 def _checked_shard(first_row: int, network: Network, *data: Any) -> Shard:
