@@ -3,12 +3,14 @@
 import os
 import sys
 import sysconfig
+import tempfile
 from pathlib import Path
 
 import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.errors import CompileError
 
 KERNELS = Path("fastnn/_kernels")
 FLAGS = [
@@ -34,12 +36,13 @@ if sys.platform == "win32":
 TARGET = os.environ.get("ARCHFLAGS") or sysconfig.get_platform()
 UNIVERSAL = "universal2" in TARGET or ("x86_64" in TARGET and "arm64" in TARGET)
 AVX2 = ["-mavx2", "-mfma", "-mbmi"]
+BFLOAT16 = ["-mavx512bf16"]  # from GCC 10 and Clang 9 on
 INSTRUCTION_SETS = {"baseline": []}
 if UNIVERSAL or "x86_64" in TARGET or "amd64" in TARGET:
     INSTRUCTION_SETS["avx2"] = AVX2
     INSTRUCTION_SETS["avx512"] = AVX2 + [f"-mavx512{part}" for part in ("f", "dq", "vl", "bw")]
 if UNIVERSAL:  # the ARM half of each file must not see these flags
-    for flags in INSTRUCTION_SETS.values():
+    for flags in (*INSTRUCTION_SETS.values(), BFLOAT16):
         flags[:] = [part for flag in flags for part in ("-Xarch_x86_64", flag)]
 
 
@@ -53,7 +56,21 @@ class BuildKernels(build_ext):
                 "--config-settings=--global-option=--compiler=mingw32"
             )
             return
+        if "avx512" in INSTRUCTION_SETS and self.accepts(BFLOAT16):
+            for extension in self.extensions:
+                if extension.name.endswith("avx512_f32"):
+                    extension.extra_compile_args += BFLOAT16
         super().build_extensions()
+
+    def accepts(self, flags: list[str]) -> bool:
+        with tempfile.TemporaryDirectory() as folder:
+            source = Path(folder) / "probe.c"
+            source.write_text("int probe;")
+            try:
+                self.compiler.compile([str(source)], folder, extra_postargs=flags)
+            except CompileError:
+                return False
+        return True
 
 
 def kernel(name: str, flags: list[str]) -> Extension:

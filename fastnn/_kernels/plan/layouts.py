@@ -99,7 +99,10 @@ class LayoutChooser:
             return math.inf
         n_in, n_out = self.layers[index].n_in, self.layers[index].n_out
         packing = transpose_cost(self.machine, n_in, n_out) if n_out > 1 else 0
-        return dots_cost(self.machine, self.rows, n_out, n_in) + packing
+        cost = dots_cost(self.machine, self.rows, n_out, n_in)
+        if n_in * n_out > self.machine.elements(self.machine.tuning.compact_bytes):
+            cost *= self.machine.tuning.dots_slowdown
+        return cost + packing
 
     def _tiles_forward(self, index: int) -> float:
         n_in, n_out = self.layers[index].n_in, self.layers[index].n_out
@@ -117,10 +120,13 @@ class LayoutChooser:
         machine, rows, layer = self.machine, self.rows, self.layers[index]
         n_in, n_out, gated = layer.n_in, layer.n_out, layer.activation == "relu"
         transposing_weights = transpose_cost(machine, n_in, n_out)
+        transposed = product_cost(machine, n_out, n_in, rows, gated) + transposing_weights
         if row_major:
             gradient = product_cost(machine, n_in, n_out, rows, self.follows_relu(index))
+            if gated and inputs_row_major and machine.vectors(n_out) > 2:
+                gradient = min(gradient, transposed)
         elif inputs_row_major:
-            gradient = product_cost(machine, n_out, n_in, rows, gated) + transposing_weights
+            gradient = transposed
         else:
             gradient = dots_cost(machine, n_in, n_out, rows)
         if index == 0:

@@ -109,6 +109,15 @@ def _skip_below(machine: Machine, shape: Shape, extra_cost: float) -> float:
     return max((1 - overhead) / machine.tuning.skipping_slowdown, 0)
 
 
+def _plan_dots(machine: Machine, shape: Shape) -> ProductPlan:
+    """Every few columns of B meet all of A, so a block of A must stay in the second-level cache."""
+    tuning = machine.tuning
+    most_depth = max(machine.elements(tuning.dots_block_bytes) // shape.rows, tuning.least_dots_depth)
+    depth = round_up(ceil_div(shape.depth, ceil_div(shape.depth, most_depth)), machine.line)
+    packed_a_size = shape.rows * (depth + machine.line)
+    return ProductPlan(Blocking(Kernel.DOTS, depth=depth), packed_a_size=packed_a_size)
+
+
 def plan_kernels(
     machine: Machine, task: Shape, whole: Shape | None = None, skipping_cost: float = 0
 ) -> ProductPlan:
@@ -118,8 +127,7 @@ def plan_kernels(
     """
     whole = whole or task
     if task.by_dots:
-        packed_a_size = whole.rows * machine.padded(whole.depth)
-        return ProductPlan(Blocking(Kernel.DOTS), packed_a_size=packed_a_size)
+        return _plan_dots(machine, whole)
     plan = ProductPlan(
         _tile_blocking(machine, task),
         _skipping_blocking(machine, task),

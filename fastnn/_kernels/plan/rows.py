@@ -49,9 +49,9 @@ def _least_chunk_rows(
     tuning, n_params = machine.tuning, architecture.n_params
     small = is_small(machine, architecture)
     if not request.sums_gradient:
-        if small:
-            return tuning.fewest_rows
-        return tuning.ample_rows if n_chunks == 1 else tuning.small_chunk_rows
+        if n_chunks > 1:
+            return tuning.small_chunk_rows
+        return tuning.fewest_rows if small else tuning.ample_rows
     # From these rows on, a gradient is less to move between cores than values and deltas are.
     break_even = ceil_div(n_params, 2 * sum(architecture.sizes))
     if small and n_chunks == 1:

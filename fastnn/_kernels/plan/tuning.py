@@ -46,6 +46,8 @@ class Tuning:
     streamed_rows: int = 18  # of A: so few that B is best read in the order of memory
     streamed_depth: int = 16  # rows of B that the processor can follow side by side
     unpacked_skipping_rows: int = 4  # as `unpacked_rows`, when skipping zeros
+    dots_block_bytes: int = 256 * KIB  # of A. Fixed, since it changes the sums
+    least_dots_depth: int = 512  # of a block, which makes up for summing the lanes
     prefetched_bytes: int = 512 * KIB  # an A this large comes from beyond the second level
     prepacking_blocks: int = 4  # of rows, from which a pass packs the weights once for all
     split_depth: int = 256  # the least that a task sums, so that joining the parts costs about 1%

@@ -10,8 +10,9 @@ The contract of `multiply`:
   exactly, and takes only the finish STORE. No result depends on what padding holds.
 - Order of summation. Under TILES and SKIPPING, an element begins at its start and adds its terms
   one by one in order of depth. So neither the blocking, nor cutting c into parts, nor the choice
-  between these two kernels changes a bit. Under DOTS, lane i sums the terms i, i + LANES and so on,
-  the lanes are summed up a tree, and the start is added last. Cutting c changes no bit either.
+  between these two kernels changes a bit. Under DOTS, each block of the depth is summed by itself:
+  lane i takes the terms i, i + LANES and so on, and the lanes are summed up a tree. The blocks are
+  then added to the start in order. There the block's depth changes bits, and cutting c does not.
 - Zeros. SKIPPING leaves out the terms in which a is zero, even where b is not finite.
 - Types. Storage and accumulators are `real`. So are the operands, unless `bfloat16` is set: a and b
   are then rounded to the nearest bfloat16 as they are packed, and terms are added in pairs.

@@ -1,7 +1,7 @@
 """Cuts a product of any size into cache blocks, and those into tiles. See contract.pxd."""
 
 from fastnn._kernels.product.contract cimport (
-    DOTS, SKIPPING, TILES, Blocking, Product, Workspace, part_of_b,
+    DOTS, SKIPPING, TILES, Blocking, Product, Workspace, part_of_b, part_of_product,
 )
 from fastnn._kernels.product.dots cimport multiply_by_dots
 from fastnn._kernels.product.matrix cimport Matrix, element, padded_length, scratch_matrix, shifted
@@ -112,18 +112,26 @@ cdef inline void multiply_by_blocks(
             multiply_block(p, k, first_depth, first_col, space.packed_b)
 
 
-cdef inline void pack_and_dot(
-    const Product* given, const Blocking* _k, Workspace space
-) noexcept nogil:
-    cdef Product p = given[0]
-    if p.a.col_step != 1:
-        p.a = scratch_matrix(space.packed_a, p.a.rows, p.a.cols, True)
-        copy_matrix(p.a, given.a)
-    multiply_by_dots(&p)
+cdef inline void dot_by_blocks(const Product* p, const Blocking* k, Workspace space) noexcept nogil:
+    cdef Span rows = Span(0, p.c.rows), cols = Span(0, p.c.cols)
+    cdef Product part
+    cdef Matrix a
+    cdef index first
+    for first from 0 <= first < p.b.rows by k.depth:
+        part = part_of_product(p, rows, cols, Span(first, k.depth), False)
+        if first:
+            part.start = FROM_C
+        if first + k.depth < p.b.rows:
+            part.finish = STORE
+        if part.a.col_step != 1:
+            a = part.a
+            part.a = scratch_matrix(space.packed_a, a.rows, a.cols, True)
+            copy_matrix(part.a, a)
+        multiply_by_dots(&part)
 
 
 cdef inline void multiply(const Product* p, const Blocking* k, Workspace space) noexcept nogil:
     if k.kernel == DOTS:
-        (<Multiply>not_inlined(<void*>pack_and_dot))(p, k, space)
+        (<Multiply>not_inlined(<void*>dot_by_blocks))(p, k, space)
     else:
         (<Multiply>not_inlined(<void*>multiply_by_blocks))(p, k, space)

@@ -177,17 +177,13 @@ PRIMITIVE vec in_register(vec v) {
     return v;
 }
 
-/* Pairs of bfloat16, each in the 32 bits of one float lane. These are written in assembly, so that
-   the rest of the module needs no bfloat16 instructions. The plan uses them only where they run. */
-#if defined(__AVX512BW__) && REAL_BITS == 32 && (__GNUC__ >= 10 || __clang_major__ >= 9)
+/* Pairs of bfloat16, each in the 32 bits of one float lane. Compilers emit these instructions only
+   where asked, and the plan asks only on processors that have them. */
+#if defined(__AVX512BF16__) && REAL_BITS == 32
 #define HAS_BFLOAT16 1
 PRIMITIVE vec splat_pair(const real *from) { return _mm512_set1_ps(*from); }
 /* Rounds the 2 LANES elements of `low` and `high`, and pairs the neighbours. */
-PRIMITIVE vec pair_neighbours(vec low, vec high) {
-    vec pairs;
-    __asm__("vcvtne2ps2bf16 %2, %1, %0" : "=v"(pairs) : "v"(high), "v"(low));
-    return pairs;
-}
+PRIMITIVE vec pair_neighbours(vec low, vec high) { return (vec)_mm512_cvtne2ps_pbh(high, low); }
 /* Rounds both, and pairs each lane of `first` with the same lane of `second`. */
 PRIMITIVE vec pair_lanes(vec first, vec second) {
     words places = word_lanes() * 0x10001 + (LANES << 16);
@@ -195,8 +191,7 @@ PRIMITIVE vec pair_lanes(vec first, vec second) {
     return (vec)_mm512_permutexvar_epi16((__m512i)places, rounded);
 }
 PRIMITIVE vec add_pair_products(vec sums, vec a, vec b) {
-    __asm__("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
-    return sums;
+    return _mm512_dpbf16_ps(sums, (__m512bh)a, (__m512bh)b);
 }
 #else
 #define HAS_BFLOAT16 0
