@@ -73,7 +73,8 @@ class DensePlanner:
         layer = self.layer
         shared = count_tasks(self.machine, self._gradient_work(), 2) > 1
         updated = self.request.updates and layer.trains
-        return updated and shared and layer.row_major and layer.n_in >= 2 * self.rows
+        few_rows = 2 * self.rows <= min(layer.n_in, self.machine.tuning.max_block_rows)
+        return updated and shared and layer.row_major and few_rows
 
     def deltas(self) -> ProductPlan:
         layer, machine = self.layer, self.machine
@@ -121,8 +122,7 @@ class DensePlanner:
         cols = ceil_div(n_out, col_tasks)
         row_tasks = ceil_div(n_in * cols, machine.elements(tuning.gradient_part_bytes))
         if not few_rows:
-            part_rows = tuning.gradient_part_rows // (2 if self.n_threads > 1 else 1)
-            row_tasks = min(row_tasks, ceil_div(n_in, part_rows))
+            row_tasks = min(row_tasks, ceil_div(n_in, tuning.gradient_part_rows))
         wanted = count_tasks(machine, self._gradient_work(), self.n_threads)
         if col_tasks % wanted:  # so that every thread gets as many tasks
             row_tasks = round_up(row_tasks, ceil_div(wanted, 1 if col_tasks < 8 else col_tasks))

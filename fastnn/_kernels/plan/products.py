@@ -112,7 +112,9 @@ def _skip_below(machine: Machine, shape: Shape, extra_cost: float) -> float:
 def _plan_dots(machine: Machine, shape: Shape) -> ProductPlan:
     """Every few columns of B meet all of A, so a block of A must stay in the second-level cache."""
     tuning = machine.tuning
-    most_depth = max(machine.elements(tuning.dots_block_bytes) // shape.rows, tuning.least_dots_depth)
+    most_depth = max(
+        machine.elements(tuning.dots_block_bytes) // shape.rows, tuning.least_dots_depth
+    )
     depth = round_up(ceil_div(shape.depth, ceil_div(shape.depth, most_depth)), machine.line)
     packed_a_size = shape.rows * (depth + machine.line)
     return ProductPlan(Blocking(Kernel.DOTS, depth=depth), packed_a_size=packed_a_size)

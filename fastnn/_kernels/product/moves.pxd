@@ -65,20 +65,33 @@ cdef inline void move_square(
             writing = advanced(writing, target.row_step)
 
 
+cdef inline void move_square_at(
+    Matrix target, Matrix source, index row, index col, bint add
+) noexcept nogil:
+    """Turn a whole or a thin square's size into constants."""
+    cdef index rows = min(<index>LANES, target.rows - row)
+    cdef index cols = min(<index>LANES, target.cols - col)
+    if rows == LANES and cols == LANES:
+        move_square(target, source, row, col, LANES, LANES, LANES, LANES, add)
+    elif rows <= THIN and cols == LANES:
+        move_square(target, source, row, col, rows, LANES, THIN, LANES, add)
+    elif cols <= THIN and rows == LANES:
+        move_square(target, source, row, col, LANES, cols, LANES, THIN, add)
+    else:
+        move_square(target, source, row, col, rows, cols, LANES, LANES, add)
+
+
 cdef inline void move_squares(Matrix target, Matrix source, bint add) noexcept nogil:
-    cdef index row, col, rows, cols
-    for col from 0 <= col < target.cols by LANES:
-        cols = min(<index>LANES, target.cols - col)
-        for row from 0 <= row < target.rows by LANES:
-            rows = min(<index>LANES, target.rows - row)
-            if rows == LANES and cols == LANES:
-                move_square(target, source, row, col, LANES, LANES, LANES, LANES, add)
-            elif rows <= THIN and cols == LANES:
-                move_square(target, source, row, col, rows, LANES, THIN, LANES, add)
-            elif cols <= THIN and rows == LANES:
-                move_square(target, source, row, col, LANES, cols, LANES, THIN, add)
-            else:
-                move_square(target, source, row, col, rows, cols, LANES, LANES, add)
+    """Walk along the lines of whichever is not scratch, since it may lie in memory."""
+    cdef bint along_target = target.end != NULL and source.end == NULL
+    cdef index n_lines = target.rows if along_target else target.cols
+    cdef index length = target.cols if along_target else target.rows
+    cdef index line, i
+    for line from 0 <= line < n_lines by LANES:
+        for i from 0 <= i < length by LANES:
+            move_square_at(
+                target, source, line if along_target else i, i if along_target else line, add
+            )
 
 
 cdef inline void move_matrix(Matrix target, Matrix source, bint add) noexcept nogil:
