@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import math
 import multiprocessing
 import os
 import signal
@@ -16,6 +17,7 @@ from unittest import mock
 from benches.contenders import MODULES
 
 CORES = sorted(os.sched_getaffinity(0))
+FAR_BEHIND = 1.6
 DOCS = Path(__file__).parent.parent / "docs"
 
 
@@ -99,15 +101,21 @@ def _seconds_per_step(contender, workload):
 def time_contenders(contenders, workloads, rounds, **environment):
     """For each contender and each workload that it can do, its best (seconds a step, cores).
 
-    They take turns, so that a slow spell of the machine falls on all of them.
+    They take turns, so that a slow spell of the machine falls on all of them. A number of cores
+    that is far from a contender's better one gets no further turn.
     """
     times = {name: {} for name in contenders}
     with processes_for(contenders, **environment) as calls:
-        for workload, _, (name, n_cores) in product(workloads, range(rounds), calls):
-            with suppress(ModuleNotFoundError):  # it is then reported as absent
-                if seconds := calls[name, n_cores](_seconds_per_step, name, workload):
-                    best = times[name].get(workload, (seconds, n_cores))
-                    times[name][workload] = min(best, (seconds, n_cores))
+        for workload in workloads:
+            best = {}
+            for _, (name, n_cores) in product(range(rounds), calls):
+                lead = times[name].get(workload, (math.inf, n_cores))
+                if best.get((name, n_cores), 0) > FAR_BEHIND * lead[0]:
+                    continue
+                with suppress(ModuleNotFoundError):  # it is then reported as absent
+                    if seconds := calls[name, n_cores](_seconds_per_step, name, workload):
+                        best[name, n_cores] = min(seconds, best.get((name, n_cores), math.inf))
+                        times[name][workload] = min(lead, (seconds, n_cores))
     return times
 
 

@@ -11,4 +11,5 @@ MODULES = {
     "PyTorch": "pytorch",
     "JAX": "jitted_jax",
     "ONNX Runtime": "onnx_runtime",
+    "OpenVINO": "open_vino",
 }

@@ -1,11 +1,21 @@
-"""JAX, with the whole loop inside `jit` and `lax.scan`, and the data already on its device."""
+"""JAX, with the data already on its device.
+
+The whole loop is inside `jit` and `lax.scan`, unless the task is to call each step from Python.
+"""
+
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 
 from benches.workloads import HUBER_DELTA, QUANTILE, RATES
 
-ACTIVATIONS = {"relu": jax.nn.relu, "tanh": jnp.tanh, "sigmoid": jax.nn.sigmoid}
+ACTIVATIONS = {
+    "relu": jax.nn.relu,
+    "tanh": jnp.tanh,
+    "sigmoid": jax.nn.sigmoid,
+    "gelu": partial(jax.nn.gelu, approximate=False),
+}
 LINKS = {
     "cross_entropy": jax.nn.softmax,
     "binary_cross_entropy": jax.nn.sigmoid,
@@ -49,10 +59,23 @@ def prepare(w):
     jax.config.update("jax_enable_x64", w.dtype == "float64")
     layers, (X, Y) = jax.tree.map(jnp.asarray, (w.layers(), w.data()))
 
+    operands = jnp.bfloat16 if w.matmul == "bfloat16" else X.dtype
+    if w.task == "predict":
+        layers = [(weights.astype(operands), biases) for weights, biases in layers]
+    if w.deep:  # gains and shifts
+        layers[:-1] = [(*layer, jnp.ones_like(layer[1]), layer[1] * 0) for layer in layers[:-1]]
+
+    def affine(x, weights, biases):
+        return (x.astype(operands) @ weights.astype(operands)).astype(biases.dtype) + biases
+
     def logits(layers, x):
-        for weights, biases in layers[:-1]:
-            x = ACTIVATIONS[w.activation](x @ weights + biases)
-        return x @ layers[-1][0] + layers[-1][1]
+        for number, (weights, biases, *norm) in enumerate(layers[:-1]):
+            sums = affine(x, weights, biases)
+            if norm:
+                sums = norm[0] * jax.nn.standardize(sums, epsilon=1e-5) + norm[1]
+            units = ACTIVATIONS[w.activation](sums)
+            x = x + units if w.skips(number) else units
+        return affine(x, *layers[-1])
 
     def loss(layers, x, y):
         return LOSSES[w.loss](logits(layers, x), y).sum() / len(x)
@@ -65,9 +88,9 @@ def prepare(w):
         return lambda: gradient(layers, X, Y)[1][-1][0].block_until_ready()
 
     update, state = gd_step, (layers,)
-    if w.task == "adam":
-        zeros = jax.tree.map(jnp.zeros_like, layers)
-        update, state = adam_step, (layers, zeros, zeros, jnp.zeros((), w.dtype))
+    if w.task != "gd":
+        moments = [jax.tree.map(jnp.zeros_like, layers) for _ in range(2)]
+        update, state = adam_step, (layers, *moments, jnp.zeros((), w.dtype))
     if w.batches > 1:
         X, Y = (array.reshape(w.batches, w.batch, -1) for array in (X, Y))
 
@@ -86,4 +109,15 @@ def prepare(w):
         state = epochs(state, X, Y)
         return state[0][-1][0].block_until_ready()
 
-    return train
+    if w.task in ("gd", "adam"):
+        return train
+    one_step = jax.jit(lambda state, x, y: step(state, (x, y))[0], donate_argnums=0)
+    batches = (list(zip(X, Y, strict=True)) if w.batches > 1 else [(X, Y)]) * w.epochs
+
+    def train_from_python():
+        nonlocal state
+        for x, y in batches:
+            state = one_step(state, x, y)
+        return state[0][-1][0].block_until_ready()
+
+    return train_from_python

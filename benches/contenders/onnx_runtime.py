@@ -9,7 +9,7 @@ from fastnn.io.onnx import onnx_bytes
 
 
 def prepare(w):
-    if w.task != "predict":
+    if w.task != "predict" or not w.is_plain:
         return None
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS", 0))

@@ -75,13 +75,16 @@ def adam_step(param, gradient, first, second, step):
 
 
 def prepare(w):
+    if not w.is_plain:
+        return None
     layers, (X, Y) = w.layers(), w.data()
     params = [part for layer in layers for part in layer]
     moments, n_steps = [(np.zeros_like(p), np.zeros_like(p)) for p in params], 0
 
     def gradient():
         values = forward(layers, X, w.activation, w.loss)
-        binary_cross_entropy(values[-1], Y)
+        if w.loss == "binary_cross_entropy":  # it is spared the value of any other loss
+            binary_cross_entropy(values[-1], Y)
         return backward(layers, values, Y, w.activation, w.loss)[-1][0]
 
     def train():
@@ -94,7 +97,7 @@ def prepare(w):
             ]
             n_steps += 1
             for param, slope, state in zip(params, slopes, moments, strict=True):
-                if w.task == "adam":
+                if w.task != "gd":
                     adam_step(param, slope, *state, n_steps)
                 else:
                     param -= RATES["gd"] * slope

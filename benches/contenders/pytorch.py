@@ -5,7 +5,12 @@ from torch.nn import functional
 
 from benches.workloads import HUBER_DELTA, QUANTILE, RATES
 
-ACTIVATIONS = {"relu": torch.relu_, "tanh": torch.tanh_, "sigmoid": torch.sigmoid_}
+ACTIVATIONS = {
+    "relu": torch.relu_,
+    "tanh": torch.tanh_,
+    "sigmoid": torch.sigmoid_,
+    "gelu": functional.gelu,
+}
 LINKS = {
     "cross_entropy": lambda z: z.softmax(1),
     "binary_cross_entropy": torch.sigmoid_,
@@ -27,14 +32,27 @@ LOSSES = {  # summed over rows and outputs
 def prepare(w):
     torch.set_flush_denormal(True)
     layers = [[torch.from_numpy(part).requires_grad_() for part in layer] for layer in w.layers()]
-    params = [part for layer in layers for part in layer]
+    norms = [torch.nn.LayerNorm(width) for width in w.sizes[1:-1] if w.deep]
+    params = [part for norm in norms for part in norm.parameters()]
+    params += [part for layer in layers for part in layer]
+    rounds = w.matmul == "bfloat16"
+    if rounds and w.task == "predict":  # autocast would round the weights at every call
+        layers = [[part.detach().bfloat16() for part in layer] for layer in layers]
     X, Y = map(torch.from_numpy, w.data())
     Y = Y.argmax(1) if w.loss == "cross_entropy" else Y
 
-    def logits(x):
-        for weights, biases in layers[:-1]:
-            x = ACTIVATIONS[w.activation](torch.addmm(biases, x, weights))
+    def plain_logits(x):
+        for number, (weights, biases) in enumerate(layers[:-1]):
+            sums = torch.addmm(biases, x, weights)
+            units = ACTIVATIONS[w.activation](norms[number](sums) if norms else sums)
+            x = x + units if w.skips(number) else units
         return torch.addmm(layers[-1][1], x, layers[-1][0])
+
+    def rounded_logits(x):
+        with torch.autocast("cpu", torch.bfloat16):
+            return plain_logits(x).float()
+
+    logits = rounded_logits if rounds else plain_logits
 
     def predict():
         with torch.inference_mode():
@@ -45,7 +63,7 @@ def prepare(w):
 
     if w.task not in RATES:
         return predict if w.task == "predict" else gradient
-    method = torch.optim.Adam if w.task == "adam" else torch.optim.SGD
+    method = torch.optim.SGD if w.task == "gd" else torch.optim.Adam
     optimizer = method(params, lr=RATES[w.task], fused=True)
     batches = list(zip(X.split(w.batch), Y.split(w.batch), strict=True)) * w.epochs
 

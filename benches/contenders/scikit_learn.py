@@ -10,7 +10,9 @@ from benches.workloads import RATES
 
 
 def prepare(w):
-    if w.task == "gradient" or w.loss in ("absolute_error", "huber", "quantile"):
+    if w.task not in ("gd", "adam", "predict") or not w.is_plain:
+        return None
+    if w.loss in ("absolute_error", "huber", "quantile"):
         return None
     warnings.simplefilter("ignore", ConvergenceWarning)
     X, Y = w.data()
@@ -35,6 +37,8 @@ def prepare(w):
             y = np.arange(Y.shape[1])
         if len(set(y)) < max(Y.shape[1], 3):
             return None  # it would build another output layer
+    if len(y) * X.shape[1] > 1e8:
+        return None  # a row of each class, to set it up, would not fit
     model.fit(np.resize(X, (len(y), X.shape[1])), y)
     model.coefs_, model.intercepts_ = map(list, zip(*w.layers(), strict=True))
     model.set_params(max_iter=w.epochs, batch_size=w.batch)
