@@ -1,60 +1,77 @@
-"""The tabular estimators against CatBoost, or with --ablation against parts of themselves."""
+"""The tabular estimators against CatBoost and LightGBM, or against parts of themselves.
+
+race      loss, fit time and prediction time on the tables of more-tables/ (the default)
+large     time and memory on 300,000 rows (the default too), or as many as --rows says
+ablation  what each part of the recipe is worth, on validation rows of all the tables
+"""
 
 import argparse
+import resource
+import time
+import warnings
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
+import psutil
 from sklearn.metrics import log_loss, root_mean_squared_error
 from sklearn.model_selection import train_test_split
 
 import fastnn
-from benches.harness import figure, publish, table, timed
-from benches.tables import TABLES, load_table
+from benches.harness import CORES, figure, own_process, publish, seconds_per_call, table, timed
+from benches.tables import TABLES, load_table, more_table_names, orders
 from fastnn.estimators.tabular.recipe import Recipe
 
-RECIPE = Recipe()
-WIDE, DEEP, SPARSE = RECIPE.stages
+BULK_ROWS = 20_000
+ABLATION_ROWS = 9000
+RECIPE = replace(Recipe(), n_trained_folds=2)  # half the folds, for half the time
+WIDE, DEEP, SPARSE, SMOOTH = RECIPE.stages
+
+
+def in_all_stages(**changes):
+    return {"stages": tuple(replace(stage, **changes) for stage in RECIPE.stages)}
+
+
 WITHOUT = {
-    "ramps (the scaled value alone)": {"n_quantiles": 1, "n_cuts": 0},
-    "knots where the target jumps": {"n_cuts": 0},
-    "the deep and the sparse network": {"stages": (replace(WIDE, share=1),)},
-    "the sparse network": {"stages": (WIDE, replace(DEEP, share=0.45))},
-    "scaling inputs by relevance": {"reweights_inputs": False},
-    "dropout": {"stages": tuple(replace(stage, dropout=0) for stage in RECIPE.stages)},
-    "weight decay": {"weight_decay": 0},
-    "label smoothing": {"label_smoothing": 0},
-    "blending on held-out rows": {"calibrates": False},
-    "three of the four folds": {"n_trained_folds": 1},
+    "knots at quantiles": {"n_quantiles": 1},
+    "knots where one column moves the target": {"n_cuts": 0},
+    "steps that a tree finds": {"n_leaves": 0},
+    "taller ramps in long tails": {"tail_scale": 0},
+    "the deep network": {"stages": (WIDE, SPARSE, SMOOTH)},
+    "the sparse network": {"stages": (WIDE, DEEP, SMOOTH)},
+    "the smooth network": {"stages": (WIDE, DEEP, SPARSE)},
+    "scaling inputs by the wide network": in_all_stages(guide=None),
+    "dropout": in_all_stages(dropout=0),
+    "weight decay": in_all_stages(weight_decay=0),
+    "early label smoothing": {"label_smoothing": 0},
+    "the blend": {"calibrates": False},
 }
 
 
-def ours(classifies, recipe=RECIPE):
-    model = (fastnn.TabularClassifier if classifies else fastnn.TabularRegressor)(random_state=0)
-    model.recipe = recipe
-    return model
+def ours(classifies, seed=0, **options):
+    kind = fastnn.TabularClassifier if classifies else fastnn.TabularRegressor
+    return kind(random_state=seed, **options)
+
+
+def text_columns(X):
+    return list(X.select_dtypes(exclude=["number", "bool"]))
 
 
 def catboost(X, classifies):
     from catboost import CatBoostClassifier, CatBoostRegressor
 
-    text = list(X.select_dtypes(exclude=["number", "bool"]))
-    options = {"cat_features": text, "verbose": 0, "allow_writing_files": False}
+    options = {"cat_features": text_columns(X), "verbose": 0, "allow_writing_files": False}
     return (CatBoostClassifier if classifies else CatBoostRegressor)(**options)
 
 
 def as_catboost_needs(X):
-    text = X.select_dtypes(exclude=["number", "bool"])
-    return X.assign(**{name: text[name].astype(object).fillna("missing") for name in text})
+    return X.assign(**{name: X[name].astype(object).fillna("missing") for name in text_columns(X)})
 
 
-def measure(model, classifies, X, X_test, y, y_test):
-    """The error rate or RMSE, the log loss, and the seconds to fit."""
-    seconds = timed(model.fit, X, y)[0]
-    if not classifies:
-        return [root_mean_squared_error(y_test, model.predict(X_test)), np.nan, seconds]
-    probabilities = model.predict_proba(X_test)
-    error = np.mean(model.classes_[probabilities.argmax(axis=1)] != y_test)
-    return [error, log_loss(y_test, probabilities, labels=model.classes_), seconds]
+def loss_of(model, classifies, X, y):
+    if classifies:
+        return log_loss(y, model.predict_proba(X), labels=model.classes_)
+    return root_mean_squared_error(y, model.predict(X))
 
 
 def split(name):
@@ -62,44 +79,112 @@ def split(name):
     return classifies, train_test_split(X, y, test_size=0.3, random_state=0)
 
 
-def geometric_means(ratios):
-    return np.exp(np.nanmean(np.log(ratios), axis=0))
+def geometric_mean(ratios):
+    return np.exp(np.log(ratios).mean(axis=0))
 
 
-def race():
+def measure(model, classifies, X, X_test, y, y_test, as_row):
+    """The loss, seconds to fit, and microseconds for a row in bulk and for a row alone."""
+    seconds = timed(model.fit, X, y)[0]
+    predict = model.predict_proba if classifies else model.predict
+    bulk = pd.concat([X_test] * (BULK_ROWS // len(X_test) + 1), ignore_index=True)[:BULK_ROWS]
+    row = as_row(X_test[:1].to_dict("records")[0])
+    return [
+        loss_of(model, classifies, X_test, y_test),
+        seconds,
+        1e6 * seconds_per_call(lambda: predict(bulk), 0.1) / BULK_ROWS,
+        1e6 * seconds_per_call(lambda: predict(row), 0.05),
+    ]
+
+
+def race(names, effort):
     rows, ratios = [], []
-    for name in TABLES:
+    for name in names:
         classifies, (X, X_test, *targets) = split(name)
-        mine = measure(ours(classifies), classifies, X, X_test, *targets)
+        mine = measure(ours(classifies, effort=effort), classifies, X, X_test, *targets, dict)
         X, X_test = as_catboost_needs(X), as_catboost_needs(X_test)
-        theirs = measure(catboost(X, classifies), classifies, X, X_test, *targets)
+        peer = catboost(X, classifies)
+        theirs = measure(peer, classifies, X, X_test, *targets, lambda row: list(row.values()))
         ratios.append(np.divide(mine, theirs))
         cells = zip(mine, ratios[-1], strict=True)
-        rows.append([name, *(f"{figure(x)} ({r:.2f})" if x == x else "" for x, r in cells)])
-    rows.append(["geometric mean", *(f"**{mean:.3f}**" for mean in geometric_means(ratios))])
-    publish("catboost", table(["Table", "Error", "Log loss", "Seconds to fit"], rows), "tables.md")
+        rows.append([name, *(f"{figure(value)} ({ratio:.2f})" for value, ratio in cells)])
+    summaries = {
+        "geometric mean": geometric_mean(ratios),
+        "median": np.median(ratios, axis=0),
+        "worst": np.max(ratios, axis=0),
+    }
+    rows += [[name, *(f"**{x:.3f}**" for x in values)] for name, values in summaries.items()]
+    header = ["Table", "Loss", "Seconds to fit", "µs a row, in bulk", "µs for one row"]
+    publish("catboost", table(header, rows), "tables.md")
 
 
-def ablation():
-    """On a validation quarter of the training rows. The test rows play no part."""
-    folds = []
-    for name in TABLES:
+def fit_large(name, n_rows):
+    """In a process of its own, so that the peak of memory is this fit's."""
+    from lightgbm import LGBMRegressor
+
+    (X, y), (X_test, y_test) = orders(n_rows), orders(20_000, seed=1)
+    model = ours(False) if name == "fastnn" else LGBMRegressor(verbose=-1)
+    if name == "LightGBM":
+        X, X_test = (f.astype(dict.fromkeys(text_columns(f), "category")) for f in (X, X_test))
+    before = psutil.Process().memory_info().rss
+    seconds = timed(model.fit, X, y)[0]
+    megabytes = (1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1e6
+    return [loss_of(model, False, X_test, y_test), seconds, megabytes]
+
+
+def large(n_rows):
+    rows = []
+    for name in ("fastnn", "LightGBM"):
+        with own_process(len(CORES)) as call:
+            rows.append([name, f"{n_rows:,}", *map(figure, call(fit_large, name, n_rows))])
+    header = ["Model", "Rows", "RMSE", "Seconds to fit", "Peak MB beyond the frame"]
+    publish("large", table(header, rows), "tables.md")
+
+
+def ablation(names, n_seeds):
+    """On the training rows alone. The test rows play no part."""
+    parts = []
+    for name in names:
         classifies, (X, _, y, _) = split(name)
-        folds.append((classifies, train_test_split(X, y, random_state=0)))
+        n_rows = min(int(0.72 * len(X)), ABLATION_ROWS)
+        fitted, held = slice(n_rows), slice(n_rows, n_rows + ABLATION_ROWS)
+        parts.append((classifies, X[fitted], y[fitted], X[held], y[held]))
+
+    def result(recipe, seed, classifies, X, y, X_held, y_held):
+        model, started = ours(classifies, seed), time.process_time()
+        model.recipe = recipe
+        model.fit(X, y)
+        seconds = time.process_time() - started
+        return loss_of(model, classifies, X_held, y_held), seconds
 
     def results(recipe):
-        return [measure(ours(c, recipe), c, *fold) for c, fold in folds]
+        """(n_tables, 2): the loss and the processor time, over the seeds."""
+        return geometric_mean([[result(recipe, s, *p) for p in parts] for s in range(n_seeds)])
 
     whole, rows = results(RECIPE), []
     for name, changes in WITHOUT.items():
-        ratios = np.divide(results(replace(RECIPE, **changes)), whole)
-        worst = f"{ratios[:, 0].max():.2f} ({list(TABLES)[ratios[:, 0].argmax()]})"
-        rows.append([name, *(f"{mean:.3f}" for mean in geometric_means(ratios)), worst])
-    header = ["Without", "Error", "Log loss", "Fit time", "Error on the table it hurts most"]
+        losses, times = (results(replace(RECIPE, **changes)) / whole).T
+        summary = geometric_mean(losses), np.median(losses), geometric_mean(times)
+        worst = f"{losses.max():.2f} ({names[losses.argmax()]})"
+        rows.append([name, *(f"{ratio:.3f}" for ratio in summary), worst])
+    header = ["Without", "Loss: geometric mean", "Median", "Fit time", "Where it hurts most"]
     publish("ablation", table(header, rows), "tables.md")
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--ablation", action="store_true")
-    ablation() if parser.parse_args().ablation else race()
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("part", nargs="?", choices=["race", "large", "ablation"])
+    parser.add_argument("--tables", nargs="+")
+    parser.add_argument("--effort", type=float, default=1)
+    parser.add_argument("--rows", type=int, default=300_000)
+    parser.add_argument("--seeds", type=int, default=2)
+    options = parser.parse_args()
+    warnings.filterwarnings("ignore", "the columns .* are left out")
+    if options.part in (None, "race"):
+        race(options.tables or more_table_names(), options.effort)
+    if options.part in (None, "large"):
+        large(options.rows)
+    if options.part == "ablation":
+        ablation(options.tables or [*more_table_names(), *TABLES], options.seeds)

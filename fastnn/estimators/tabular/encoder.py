@@ -65,8 +65,10 @@ def fit_encoding(
     """The encoding of these features, and a scale for each input."""
     n_numbers = sum(settled.column.n_numbers for settled in columns)
     n_quantiles = min(max(RAMP_BUDGET // max(n_numbers, 1), 1), recipe.n_quantiles)
-    n_cuts = min(n_quantiles, recipe.n_cuts) if n_numbers <= RAMP_BUDGET else 0
-    steps = find_steps(features, evidence.guide, evidence.weights, recipe.n_leaves if n_cuts else 0)
+    has_ramps = n_numbers <= RAMP_BUDGET
+    n_cuts = min(RAMP_BUDGET // max(n_numbers, 1), recipe.n_cuts)
+    n_leaves = recipe.n_leaves if has_ramps else 0
+    steps = find_steps(features, evidence.guide, evidence.weights, n_leaves)
     fitted: list[Feature] = []
     for settled in columns:
         check_time()

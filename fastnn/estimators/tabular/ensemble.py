@@ -18,6 +18,7 @@ from fastnn.estimators.tabular.member import (
     Job,
     Member,
     batch_size,
+    guided_scales,
     row_flops,
     train_member,
 )
@@ -26,7 +27,7 @@ from fastnn.estimators.tabular.task import Task
 from fastnn.model.network import Network
 
 USUAL_ROWS, USUAL_FEATURES = 5000, 16  # the table that `Recipe.flops` is for
-MANY_ROWS = 30_000  # past which the least number of epochs falls
+MANY_ROWS, LEAST_EPOCH_SHARE = 30_000, 0.25  # past so many, `min_epochs` falls towards this share
 FLOPS = 6e10  # a second, on one thread; a guess that the clock corrects
 TRAINING_SHARE = 0.9  # of the time left after preparing; the blend takes the rest
 WORTHWHILE_VISITS = 400 * MAX_BATCH  # short of which fewer networks do better in the same time
@@ -42,7 +43,7 @@ def planned_visits(task: Task, recipe: Recipe, stage: Stage) -> float:
     size = len(task.folds) / USUAL_ROWS * max(task.encoding.n_features / USUAL_FEATURES, 1)
     size *= max(task.targets.n_outputs - 1, 1)
     epochs = stage.share * recipe.flops * size**0.5 / (len(task.folds) * row_flops(task, stage))
-    least = recipe.min_epochs * min(MANY_ROWS / len(task.folds), 1) ** recipe.epoch_power
+    least = recipe.min_epochs * min(max((MANY_ROWS / len(task.folds)) ** 0.5, LEAST_EPOCH_SHARE), 1)
     return n_rows * min(max(epochs, least), stage.max_epochs)
 
 
@@ -111,7 +112,7 @@ def train_ensemble(
     n_threads = get_config()["n_threads"]
     seconds = max(TRAINING_SHARE * budget.seconds_left(), 1e-3)
     deadline, flops = time.monotonic() + seconds, seconds * n_threads * FLOPS
-    recipe = _within(task, recipe, flops, n_threads)
+    recipe = _within(task, recipe.for_rows(len(task.folds)), flops, n_threads)
     # The clock ends a network's training. This only keeps its rounds short enough for that.
     share = _affordable_share(task, recipe, 3 * flops)
     folds, batch = range(recipe.n_trained_folds), batch_size(len(task.split(0)[0]))
@@ -121,13 +122,19 @@ def train_ensemble(
         if trained and time.monotonic() > deadline:
             break
         jobs = []
+        scales = {None: [task.input_scales] * len(folds)} | {
+            guide: [guided_scales(task, trained[guide][fold], fold) for fold in folds]
+            for guide in {recipe.stages[number].guide for number in wave}
+            if guide is not None
+        }
         for number in wave:
             stage = recipe.stages[number]
             planned = planned_visits(task, recipe, stage)
             n_visits = math.ceil(max(share * planned, min(planned, MIN_STEPS * batch)))
             for fold in folds:
-                guide = None if stage.guide is None else trained[stage.guide][fold]
-                jobs.append(Job(stage, fold, n_visits, [seed, fold, number], guide))
+                jobs.append(
+                    Job(stage, fold, n_visits, [seed, fold, number], scales[stage.guide][fold])
+                )
         shares_left = sum(s.share for n, s in enumerate(recipe.stages) if n not in trained)
         wave_share = sum(recipe.stages[number].share for number in wave) / shares_left
         wave_end = time.monotonic() + wave_share * (deadline - time.monotonic())

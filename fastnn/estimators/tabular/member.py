@@ -32,7 +32,7 @@ class Job:
     fold: int
     n_visits: int  # of rows: the epochs times the rows
     seed: list[int]
-    guide: Network | None = None
+    input_scales: Array  # (n_inputs,)
 
 
 class Member(NamedTuple):
@@ -53,13 +53,11 @@ def batch_size(n_rows: int) -> int:
     return min(max(n_rows // 16, MIN_BATCH), MAX_BATCH, n_rows)
 
 
-def input_scales(task: Task, guide: Network | None, rows: Array, random: Any) -> Array:
+def guided_scales(task: Task, guide: Network, fold: int) -> Array:
     """Larger where the guide relies on an input, and on its feature."""
     scales, owners = task.input_scales, task.encoding.input_features
-    if guide is None:
-        return scales
     variances = task.input_variances * scales**2
-    of_inputs = _squared_slopes(task, guide, rows, random) / scales**2
+    of_inputs = _squared_slopes(task, guide, task.split(fold)[0]) / scales**2
     of_features = np.bincount(owners, of_inputs * variances) / (
         np.bincount(owners, variances) + 1e-9
     )
@@ -70,10 +68,10 @@ def input_scales(task: Task, guide: Network | None, rows: Array, random: Any) ->
     return np.asarray(scales * np.sqrt(shares * variances.sum() / np.sum(variances * shares)))
 
 
-def _squared_slopes(task: Task, network: Network, rows: Array, random: Any) -> Array:
+def _squared_slopes(task: Task, network: Network, rows: Array) -> Array:
     """(n_inputs,): the outputs' derivatives by each input, squared and summed over some rows."""
     if network.sizes[-1] > RELIANCE_OUTPUTS:  # a few random mixtures stand for all the logits
-        mixtures = random.standard_normal((network.sizes[-1], RELIANCE_OUTPUTS))
+        mixtures = np.random.default_rng(0).standard_normal((network.sizes[-1], RELIANCE_OUTPUTS))
         *hidden, last = network.weights
         layers = [*hidden, np.einsum("ho,om->hm", last, mixtures).astype(np.float32)]
         biases = [*network.biases[:-1], np.zeros(RELIANCE_OUTPUTS, np.float32)]
@@ -121,10 +119,10 @@ def train_member(
     """`after_round` gets the share of the job just done, and cancels it by returning True."""
     started, stage, random = time.monotonic(), job.stage, np.random.default_rng(job.seed)
     rows, _ = task.split(job.fold)
-    scales = input_scales(task, job.guide, rows, random)
-    scales = scales * np.where(task.is_ramp, stage.ramp_scale, 1)
+    scales = job.input_scales * np.where(task.is_ramp, stage.ramp_scale, 1)
     network = _new_network(task, stage, random)
     passes, n_threads = passes_of(network)
+    first_layer = network.weights[0]
     rule = Rule(
         "adam",
         batch_size(len(rows)),
@@ -156,7 +154,7 @@ def train_member(
         passes.descend(data, rule, state, None, rates, seconds_left, n_threads)
         if stage.sparsity:
             n_steps = len(chosen) / rule.batch_size
-            _shrink_inputs(network.weights[0], stage.sparsity * rate * n_steps / len(rows) ** 0.5)
+            _shrink_inputs(first_layer, stage.sparsity * rate * n_steps / len(rows) ** 0.5)
 
         n_visited += len(chosen)
         by_time = min((time.monotonic() - started) / seconds, state.n_steps / MIN_STEPS)
@@ -165,6 +163,6 @@ def train_member(
             break
 
     # From here on it takes the encoding's inputs as they are.
-    network.weights[0][:] *= scales[:, None]
-    network.biases[0][:] -= np.einsum("i,ij->j", task.input_means, network.weights[0])
+    first_layer *= scales[:, None]
+    network.biases[0][:] -= np.einsum("i,ij->j", task.input_means, first_layer)
     return Member(network.copy(), state.n_steps)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
+LARGE_ROWS = 100_000
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -36,7 +38,6 @@ class Recipe:
     n_trained_folds: int = 4
     flops: float = 5.5e10  # for each fold, on 5,000 rows of up to 16 columns with one output
     min_epochs: float = 8
-    epoch_power: float = 0.5
     label_smoothing: float = 0.15
     calibrates: bool = True
     n_quantiles: int = 12
@@ -48,6 +49,16 @@ class Recipe:
     def with_effort(self, effort: float) -> Self:
         """About `effort` times the arithmetic, spent on more folds and longer training alike."""
         n_folds = min(max(round(self.n_trained_folds * effort**0.5), 1), self.n_folds)
+        return self._with_folds(n_folds, effort)
+
+    def for_rows(self, n_rows: int) -> Self:
+        """A large table is seen only a few times. Longer training then beats more networks."""
+        if n_rows <= LARGE_ROWS:
+            return self
+        halved = self._with_folds(max(self.n_trained_folds // 2, 1), 1)
+        return replace(halved, min_epochs=self.min_epochs)
+
+    def _with_folds(self, n_folds: int, effort: float) -> Self:
         longer = effort * self.n_trained_folds / n_folds
         return replace(
             self,

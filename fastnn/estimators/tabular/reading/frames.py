@@ -2,7 +2,7 @@
 
 import datetime
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -45,6 +45,7 @@ class Table:
     named: bool
     n_rows: int
     column: Callable[[str], RawColumn]
+    rows: Callable[[], Iterable[Sequence[Any]]]  # each in the order of `names`
     take: Callable[[Any], "Table"]  # the rows in a slice, or in an array of row numbers
 
     @classmethod
@@ -72,6 +73,7 @@ class Table:
             False,
             len(X),
             lambda name: RawColumn(X[:, int(name)]),
+            lambda: X if X.dtype.kind in "mM" else X.tolist(),
             lambda rows: cls._of_array(X[rows]),
         )
 
@@ -83,6 +85,7 @@ class Table:
             True,
             len(frame),
             lambda name: _of_series(name, frame.get_column(keys[name])),
+            frame.rows,
             lambda rows: cls._of_frame(frame[rows]),
         )
 
@@ -104,7 +107,10 @@ class Table:
         def take(rows: Any) -> Table:
             return cls._of_records([records[row] for row in np.arange(len(records))[rows]])
 
-        return cls(list(keys), True, len(records), column, take)
+        def rows() -> list[list[Any]]:
+            return [[record[key] for key in keys.values()] for record in records]
+
+        return cls(list(keys), True, len(records), column, rows, take)
 
 
 def holds_columns(X: Mapping[Any, Any]) -> bool:
@@ -142,11 +148,12 @@ def _of_series(name: str, series: Any) -> RawColumn:
     if isinstance(dtype, nw.Datetime) and dtype.time_zone:
         in_utc = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
         return RawColumn(in_utc.to_numpy(), zone=dtype.time_zone)
-    # In an array, a gap would turn integers into floats, which merges long ones.
-    whole = dtype.is_integer() or isinstance(dtype, nw.Boolean)
-    floats_or_times = dtype.is_float() or isinstance(dtype, (nw.Datetime, nw.Duration))
-    if floats_or_times or (whole and not series.null_count()):
+    if dtype.is_float() or isinstance(dtype, (nw.Datetime, nw.Duration)):
         return RawColumn(series.to_numpy())
+    if dtype.is_integer() or isinstance(dtype, nw.Boolean):
+        array = series.to_numpy()
+        if array.dtype.kind in "biu":  # a gap turns them into floats, which merges long ones
+            return RawColumn(array)
     values = series.to_list()
     if isinstance(values[0], complex):
         raise ValueError(f"column {name!r} holds complex numbers, which are not supported")

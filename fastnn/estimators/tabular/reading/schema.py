@@ -1,5 +1,6 @@
 """The fitted schema: how each column becomes features. Prediction only applies it."""
 
+import contextlib
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from fastnn.support.arrays import Array
 Format: TypeAlias = NumberFormat | DateFormat | ClockFormat
 
 N_WORDS_SHOWN = 4
+FEW_ROWS = 16  # up to which reading by rows is quicker than by columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -192,15 +194,22 @@ class Schema:
 
     def read(self, table: Table, reader: str) -> Array:
         """(n_rows, n_features). Columns go by name where both sides have names."""
-        if self.named and table.named:
-            names, given = [column.name for column in self.columns], set(table.names)
+        own_names, by_name = [column.name for column in self.columns], self.named and table.named
+        names = own_names if by_name else table.names  # X's name for each of the columns
+        if by_name:
+            given = set(table.names)
             if missing := [c.name for c in self.columns if c.n_features and c.name not in given]:
                 raise ValueError(f"X lacks columns that the model was fitted on: {missing}")
-        elif len(names := table.names) != len(self.columns):
+        elif len(names) != len(self.columns):
             raise ValueError(
                 f"X has {len(names)} features, but {reader} is expecting {len(self.columns)} "
                 "features as input."
             )
+        if table.n_rows <= FEW_ROWS:
+            keys = table.names if by_name else own_names
+            with contextlib.suppress(KeyError, TypeError):  # the general way says what is wrong
+                rows = [dict(zip(keys, row, strict=True)) for row in table.rows()]
+                return np.array(list(map(self.read_row, rows)), np.float64)
         features = self.blank_features(table.n_rows)
         for position, column, span in self.spans():
             column.write_features(*column.read(table.column(names[position])), features[:, span])
