@@ -1,6 +1,7 @@
 """Which backend runs, on how many threads, and in what precision it multiplies."""
 
 import functools
+import importlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -103,5 +104,7 @@ def config_context(
 
 
 if os.name == "posix":  # a child may narrow its affinity before it starts work
+    # A child forked while another thread imports it would wait for that import for ever.
+    os.register_at_fork(before=functools.partial(importlib.import_module, "joblib"))
     os.register_at_fork(after_in_child=usable_cores.cache_clear)
     os.register_at_fork(after_in_child=_defaults.cache_clear)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 from typing import Any, Self
 
@@ -12,6 +11,7 @@ from fastnn.spec.activations import ACTIVATIONS
 from fastnn.spec.layers import Dense, Layer, LayerNorm, Residual, Tensor
 from fastnn.spec.losses import LOSSES
 from fastnn.support.arrays import Array, DType
+from fastnn.support.caching import cached_property
 from fastnn.support.options import check_choice, check_count, check_flag, check_number, one_for_each
 
 MAX_WIDTH = 2**31 - 1  # sparse inputs are indexed with 32 bits
