@@ -17,11 +17,11 @@ interpolation between two rows of its running sum, and a number costs three rows
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from fastnn.support.arrays import Array
+from fastnn.support.caching import cached_property
 
 MAX_Z = 1e6
 

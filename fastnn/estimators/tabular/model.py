@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from fastnn.model.network import Network
 from fastnn.spec.encoding import Encoding
 from fastnn.spec.losses import LOSSES, Link
 from fastnn.support.arrays import Array, TableLike
+from fastnn.support.caching import cached_property
 
 
 @dataclass(frozen=True, eq=False)

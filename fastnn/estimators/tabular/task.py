@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +22,7 @@ from fastnn.estimators.tabular.vocabulary import Evidence, settle
 from fastnn.spec.encoding import Encoding
 from fastnn.spec.losses import softmax
 from fastnn.support.arrays import Array, require_memory
+from fastnn.support.caching import cached_property
 
 MAX_FLAGS, MIN_FLAGS = 100, 8  # of one column
 FLAG_BUDGET = 2000  # which a wide table's columns share

@@ -4,7 +4,6 @@ import contextlib
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +15,7 @@ from fastnn.estimators.tabular.reading.labels import as_label, loose_label
 from fastnn.estimators.tabular.reading.number_format import HUGE, NumberFormat
 from fastnn.estimators.tabular.reading.values import is_gap_word, is_missing
 from fastnn.support.arrays import Array
+from fastnn.support.caching import cached_property
 
 Format: TypeAlias = NumberFormat | DateFormat | ClockFormat
 
