@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 from sklearn.base import BaseEstimator
 
-from fastnn.model.saved_keys import EstimatorKeys
+from fastnn.model.saved_keys import NEW_PARAMETERS, EstimatorKeys
 from fastnn.model.state import Saved, public_class, set_attributes
 from fastnn.support.declarations import check_declared
 
@@ -51,17 +51,18 @@ class SavedEstimator(Saved, BaseEstimator):
     @classmethod
     def _upgraded(cls, state: Any, version: int) -> EstimatorKeys:
         """Version 1 held the parameters and the fitted attributes in one dict."""
-        names = default_parameters(cls)
-        parameters = {name: value for name, value in state.items() if name in names}
-        fitted = {name: value for name, value in state.items() if name not in names}
+        defaults = default_parameters(cls)
+        parameters = {name: defaults[name] for name in NEW_PARAMETERS[public_class(cls).__name__]}
+        parameters |= {name: value for name, value in state.items() if name in defaults}
+        fitted = {name: value for name, value in state.items() if name not in defaults}
         return {"parameters": parameters, "fitted": cls._upgraded_fitted(fitted, version)}
 
     @classmethod
     def _from_file(cls, state: Any) -> Self:
         check_declared("model", state, EstimatorKeys)
         check_declared("model.fitted", state["fitted"], cls._FITTED_KEYS)
-        if unknown := state["parameters"].keys() - default_parameters(cls).keys():
-            raise ValueError(f"{cls.__name__} has no parameters {sorted(unknown)}")
+        if wrong := state["parameters"].keys() ^ default_parameters(cls).keys():
+            raise ValueError(f"these parameters are missing or unknown: {sorted(wrong)}")
         estimator = object.__new__(cls)
         estimator._restore(state)
         estimator._check_usable()

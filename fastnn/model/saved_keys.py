@@ -53,8 +53,17 @@ class PredictorKeys(TypedDict):
 
 
 class EstimatorKeys(TypedDict):
-    parameters: dict[str, Any]  # of the constructor; one that is absent takes its default
+    parameters: dict[str, Any]  # all of the constructor's
     fitted: dict[str, Any] | None  # as declared below. Only a pickle may hold None
+
+
+# In a version 1 file these parameters are absent, and take their defaults.
+NEW_PARAMETERS = {
+    "MLPClassifier": ("residual", "layer_norm"),
+    "MLPRegressor": ("residual", "layer_norm"),
+    "TabularClassifier": ("column_types", "effort"),
+    "TabularRegressor": ("column_types", "effort", "loss"),
+}
 
 
 # MLP estimators

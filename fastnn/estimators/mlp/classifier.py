@@ -215,6 +215,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         if classes.shape not in allowed_shapes or not np.array_equal(np.unique(classes), classes):
             raise ValueError(f"classes_ must be sorted, distinct and suit {n_outputs} output(s)")
         unique_labels(without_gaps("classes_", classes))  # refuses what cannot be a label
+        if isinstance(self.class_weight, dict):  # refuses a class that the model does not have
+            compute_class_weight(self.class_weight, classes=classes, y=classes)
 
     def _strata(self, targets: Array) -> Array | None:
         return targets[:, None] == 1 if self.n_outputs_ == 1 else None

@@ -96,13 +96,13 @@ class MLPRegressor(RegressorMixin, BaseMLP):
 
     def _check_continuation(self, y: Array, classes: TableLike, incremental: bool) -> None:
         if self._loss_options()["loss"] != self.loss:
-            raise ValueError(
-                f"a model with {self.out_activation_} outputs cannot go on with {self.loss}"
-            )
+            link = LOSSES[self.network_.loss].link.name
+            raise ValueError(f"a model with {link} outputs cannot go on with {self.loss}")
 
     def _check_usable(self) -> None:
         super()._check_usable()
-        if getattr(self, "out_activation_", "identity") not in ("identity", "exp"):
+        set_by_hand = not hasattr(self, "n_outputs_") and not hasattr(self, "out_activation_")
+        if not set_by_hand and self.out_activation_ not in ("identity", "exp"):
             raise ValueError("out_activation_ must be 'identity' or 'exp'")
 
     def _targets(self, y: Array) -> Array:

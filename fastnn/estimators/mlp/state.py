@@ -64,14 +64,18 @@ VERSION_1_KEYS = {
 def state_of(mlp: Any) -> dict[str, Any] | None:
     attributes = vars(mlp)
     state = {key: attributes[name] for key, name in ATTRIBUTES.items() if name in attributes}
-    # Users may set these by hand, as lists.
+    _make_arrays(state)
+    if "optimizer" in state:
+        state["optimizer"] = saved_network.optimizer_state_of(state["optimizer"])
+    return state or None
+
+
+def _make_arrays(state: dict[str, Any]) -> None:
+    """Users may set these attributes by hand, as lists."""
     for key in state.keys() & {"coefs", "intercepts", "gains", "shifts"}:
         state[key] = [np.asarray(tensor) for tensor in state[key]]
     if "classes" in state:
         state["classes"] = np.asarray(state["classes"])
-    if "optimizer" in state:
-        state["optimizer"] = saved_network.optimizer_state_of(state["optimizer"])
-    return state or None
 
 
 def restore(mlp: Any, state: dict[str, Any]) -> None:
@@ -83,6 +87,7 @@ def restore(mlp: Any, state: dict[str, Any]) -> None:
 def upgraded(old: dict[str, Any], version: int) -> dict[str, Any]:
     state = {VERSION_1_KEYS[key]: value for key, value in old.items()}
     state["residual"] = False
+    _make_arrays(state)
     if "optimizer" in state:
         state["optimizer"] = saved_network.upgraded_optimizer(state["optimizer"], version)
     if "weight_seen" in state:  # it held the sum of the weights, not their mean

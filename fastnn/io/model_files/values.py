@@ -85,7 +85,10 @@ def _decode_array(items: Any, dtype: np.dtype[Any]) -> Array:
     if dtype.kind not in "UTOmM":
         raise ValueError(f"a model file holds no array of {dtype}")
     require_memory(dtype.itemsize * np.array(items, object).size, "an array of text")
-    return np.array(items, dtype)
+    array = np.array(items, dtype)
+    if dtype.kind in "UT" and array.tolist() != items:
+        raise ValueError(f"an array's items are not text that {dtype} can hold")
+    return array
 
 
 def _decode_random_state(state: Any) -> np.random.RandomState:
