@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 import warnings
-from contextlib import suppress
 from pathlib import Path
 
 import joblib
@@ -22,6 +21,7 @@ from sklearn.exceptions import NotFittedError
 
 import fastnn
 from fastnn.io.model_files import container
+from fastnn.model.saved_keys import MODEL_TYPES, VERSION
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 MODELS = Path(__file__).parent / "models"
@@ -98,6 +98,20 @@ def test_files_of_every_version_still_predict_the_same(file, path):
     fastnn.save(model, path)
     for twin in (model, fastnn.load(path), pickle.loads(pickle.dumps(model))):
         np.testing.assert_allclose(getattr(twin, method)(X), expected, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("file", sorted(MODELS.glob("*.pickle")), ids=lambda file: file.stem)
+def test_pickles_of_every_version_still_predict_the_same(file):
+    X, method, expected = recorded(file)
+    outputs = getattr(pickle.loads(file.read_bytes()), method)(X)
+    np.testing.assert_allclose(outputs, expected, rtol=1e-5, atol=1e-6)
+
+
+def test_the_current_version_has_a_file_of_each_kind():
+    files = [container.read(file) for file in MODELS.glob(f"v{VERSION}-*.safetensors")]
+    assert {(file.version, file.model["type"]) for file in files} == {
+        (VERSION, name) for name in MODEL_TYPES
+    }
 
 
 @each_file
@@ -183,32 +197,58 @@ def use(model, X, method):
         model.set_params(verbose=False).partial_fit(X, model.predict(X))
 
 
-EDITS = [None, True, -1, 0, 2**70, 10**400, "x", [], [[1]], {"type": "float", "text": "nan"}]
+VALUES = [None, True, -1, 0, 2**70, 10**400, "x", [], [[1]], {"type": "float", "text": "nan"}]
+TENSOR_EDITS = [
+    lambda tensor: tensor[1:],
+    lambda tensor: tensor[None],
+    lambda tensor: tensor.astype(bool),
+    lambda tensor: tensor.astype("float16"),
+    lambda tensor: tensor * np.nan,
+    lambda tensor: np.zeros_like(tensor),
+    lambda tensor: np.full(tensor.shape, -1).astype(tensor.dtype),
+]
+
+
+def edits(contents):
+    """Make one change at a time, and describe it."""
+    for node, key in list(places(contents.model)):
+        original = node[key]
+        for node[key] in VALUES:
+            if not (original is False and node[key] is True):  # that is another valid model
+                yield f"{key!r}, once {original!r}, is {node[key]!r}"
+        if isinstance(node, dict):
+            del node[key]
+            yield f"{key!r} is missing"
+        node[key] = original
+    for name, original in list(contents.tensors.items()):
+        for number, edit in enumerate(TENSOR_EDITS):
+            with np.errstate(over="ignore"):
+                contents.tensors[name] = edit(original)
+            yield f"{name} has edit {number}"
+        contents.tensors[name] = original
 
 
 @each_file
 def test_an_edited_file_is_refused_at_load_or_works(file, path, monkeypatch):
     contents, (X, method, _) = container.read(file), recorded(file)
     monkeypatch.setattr(container, "read", lambda _: copy.deepcopy(contents))  # it is quicker
-    n_refused = n_edits = 0
-    for node, key in list(places(contents.model)):
-        original = node[key]
-        for node[key] in EDITS:
-            n_edits += 1
+    refused, failures = [], []
+    for edit in edits(contents):
+        with warnings.catch_warnings(action="ignore"):
             try:
                 model = fastnn.load(path)
             except fastnn.ModelFileError:
-                n_refused += 1
+                refused.append(True)
                 continue
-            # A valid learning rate or penalty may still be far too large.
-            with warnings.catch_warnings(action="ignore"), suppress(fastnn.DivergenceError):
-                try:
-                    use(model, X, method)
-                except Exception as error:
-                    error.add_note(f"after setting {key!r}, once {original!r}, to {node[key]!r}")
-                    raise
-        node[key] = original
-    assert n_refused > n_edits / 2
+            refused.append(False)
+            try:
+                use(model, X, method)
+            except fastnn.DivergenceError:
+                pass  # a valid learning rate or penalty may still be far too large
+            except Exception as error:
+                failures.append(f"{edit}: {error!r}")
+    assert not failures, "\n".join(failures)
+    assert np.mean(refused) > 0.5
 
 
 def test_a_deeply_nested_file(saved, path):
