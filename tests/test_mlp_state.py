@@ -185,6 +185,7 @@ MULTILABEL = pd.DataFrame({"a": Y > 2, "b": Y < 1.5})
         (X.astype(str).tolist(), LABELS, None),
         (pd.DataFrame(X).astype({0: str}), LABELS, None),
         (X, LABELS, np.full(120, 1000, "float16")),
+        (X, LABELS, ["2.5"] * 120),
     ],
 )
 def test_what_scikit_learn_accepts_gives_its_model(rows, y, weights):

@@ -69,7 +69,11 @@ def checked_data(
 
 
 def checked_weights(weights: TableLike, n_rows: int) -> Array | None:
-    return None if weights is None else as_weights(weights, n_rows).astype(FLOAT64, copy=False)
+    if weights is None:
+        return None
+    if np.asarray(weights).dtype.kind == "U":  # scikit-learn reads numbers in text
+        weights = np.asarray(weights, FLOAT64)
+    return as_weights(weights, n_rows).astype(FLOAT64, copy=False)
 
 
 def _refuse_masked(X: TableLike) -> None:
