@@ -30,12 +30,12 @@ def accuracy(predict, X, y):
     return np.mean(predict(X).argmax(axis=1) == y)
 
 
-def by_epochs(epoch, predict, test):
+def by_epochs(epoch, predict, test, goal):
     """The seconds in training until the test accuracy reaches the goal, and the epochs."""
     seconds = 0
     for n_epochs in range(1, MAX_EPOCHS + 1):
         seconds += timed(epoch)[0]
-        if accuracy(predict, *test) >= GOAL:
+        if accuracy(predict, *test) >= goal:
             return seconds, n_epochs
     return np.inf, MAX_EPOCHS
 
@@ -44,32 +44,34 @@ def network(seed):
     return fastnn.Network(SIZES, "relu", "cross_entropy", seed=seed)
 
 
-def with_fastnn_as_it_comes(X, y, test, seed):
+def with_fastnn_as_it_comes(X, y, test, seed, goal):
     scoring, reached = 0, False
 
     def stop_at_goal(progress):
         nonlocal scoring, reached
         seconds, score = timed(accuracy, progress.network.predict, *test)
-        scoring, reached = scoring + seconds, score >= GOAL
+        scoring, reached = scoring + seconds, score >= goal
         return reached
 
     seconds, result = timed(fastnn.train, network(seed), X, y, callback=stop_at_goal, seed=seed)
     return seconds - scoring if reached else np.inf, result.n_iter
 
 
-def with_scikit_learn_as_it_comes(X, y, test, seed):
+def with_scikit_learn_as_it_comes(X, y, test, seed, goal):
     from sklearn.neural_network import MLPClassifier
 
     mlp = MLPClassifier(SIZES[1:-1], random_state=np.random.RandomState(seed))
-    return by_epochs(lambda: mlp.partial_fit(X, y, classes=range(10)), mlp.predict_proba, test)
+    return by_epochs(
+        lambda: mlp.partial_fit(X, y, classes=range(10)), mlp.predict_proba, test, goal
+    )
 
 
-def with_fastnn(X, y, test, seed):
+def with_fastnn(X, y, test, seed, goal):
     net, options = network(seed), {"batch_size": BATCH, "max_iter": 1, "resume": True, "seed": seed}
-    return by_epochs(lambda: fastnn.train(net, X, y, "adam", **options), net.predict, test)
+    return by_epochs(lambda: fastnn.train(net, X, y, "adam", **options), net.predict, test, goal)
 
 
-def with_pytorch(X, y, test, seed):
+def with_pytorch(X, y, test, seed, goal):
     import torch
 
     net = network(seed)
@@ -86,15 +88,15 @@ def with_pytorch(X, y, test, seed):
             torch.nn.functional.cross_entropy(model(X[rows]), y[rows]).backward()
             optimizer.step()
 
-    return by_epochs(epoch, lambda X: model(torch.from_numpy(X)).detach().numpy(), test)
+    return by_epochs(epoch, lambda X: model(torch.from_numpy(X)).detach().numpy(), test, goal)
 
 
-def time_to_goal(contender, folder, seed):
-    return contender(*read(folder, "train"), read(folder, "t10k"), seed)
+def time_to_goal(contender, folder, seed, goal):
+    return contender(*read(folder, "train"), read(folder, "t10k"), seed, goal)
 
 
 def race(folder):
-    """Medians over five seeds, in turns. The first seed settles each one's number of cores."""
+    """Medians over five seeds, in turns. Each has the number of cores that suits it."""
     contenders = {
         "fastnn, nothing set": with_fastnn_as_it_comes,
         "scikit-learn, nothing set": with_scikit_learn_as_it_comes,
@@ -104,15 +106,14 @@ def race(folder):
         contenders["PyTorch's Adam, batch 128"] = with_pytorch
     else:
         print("PyTorch is absent")
-    first, runs = defaultdict(list), defaultdict(list)
+    probes, runs = defaultdict(list), defaultdict(list)
     with processes_for(contenders) as calls:
-        for (name, n_cores), call in calls.items():
-            first[name].append((call(time_to_goal, contenders[name], folder, 0), n_cores))
+        for _, (name, n_cores) in product(range(3), calls):
+            one_epoch = calls[name, n_cores](time_to_goal, contenders[name], folder, 0, 0)
+            probes[name].append((one_epoch, n_cores))
         for seed, name in product(SEEDS, contenders):
-            run, n_cores = min(first[name])
-            if seed:
-                run = calls[name, n_cores](time_to_goal, contenders[name], folder, seed)
-            runs[name].append(run)
+            call = calls[name, min(probes[name])[1]]
+            runs[name].append(call(time_to_goal, contenders[name], folder, seed, GOAL))
     medians = {name: np.median(its_runs, axis=0) for name, its_runs in runs.items()}
     ours = medians["fastnn, nothing set"][0]
     rows = [

@@ -9,10 +9,11 @@ from scipy.optimize import minimize
 from sklearn.datasets import make_friedman1
 from sklearn.neural_network import MLPRegressor
 from sklearn.preprocessing import scale
+from threadpoolctl import ThreadpoolController
 
 import fastnn
 from benches.contenders import plain_numpy
-from benches.harness import best_of_cores, figure, publish, table, timed
+from benches.harness import best_of_cores, figure, processes_for, publish, table, timed
 from benches.tables import data_folder, load_scaled
 
 SEEDS = range(5)
@@ -69,22 +70,31 @@ def seconds_to_goal(name, goal, solver, dtype):
         options = {"l2": 1, "max_evals": 3000, "callback": lambda progress: progress.loss <= goal}
         return fastnn.train(start(X, Y, seed, dtype), X, Y, solver, **options).loss
 
-    runs = [timed(lowest_cost, seed) for seed in SEEDS]
+    # SciPy has a BLAS of its own, whose idle threads would take the cores from numpy's.
+    pools = ThreadpoolController()
+    scipys = [pool["filepath"] for pool in pools.info() if "scipy.libs" in pool["filepath"]]
+    with pools.select(filepath=scipys).limit(limits=1):
+        runs = [timed(lowest_cost, seed) for seed in SEEDS]
     return statistics.median(seconds if cost <= goal else np.inf for seconds, cost in runs)
 
 
-def full_batch():
+def full_batch(names=("digits", "pendigits", "spambase", "magic")):
     rows = []
-    for name in ("digits", "pendigits", "spambase", "magic"):
-        goal = 0.32
-        if name != "digits":
-            data = classification_problem(name)
-            goal = max(script(*data, seed, 0, SCRIPT_EVALUATIONS) for seed in SEEDS[:3])
-        row = [name, f"{goal:.3f}"]
-        for *solvers, dtype in [("TNC", "tnc", "float64"), ("L-BFGS-B", "lbfgs", "float32")]:
-            theirs, ours = (best_of_cores(seconds_to_goal, name, goal, s, dtype) for s in solvers)
-            row += [f"{figure(theirs)} s", f"{figure(ours)} s ({theirs / ours:.1f}x)"]
-        rows.append(row)
+    with processes_for(["solvers"]) as calls:
+
+        def best_seconds(*problem):
+            return min(call(seconds_to_goal, *problem) for call in calls.values())
+
+        for name in names:
+            goal = 0.32
+            if name != "digits":
+                data = classification_problem(name)
+                goal = max(script(*data, seed, 0, SCRIPT_EVALUATIONS) for seed in SEEDS[:3])
+            row = [name, f"{goal:.3f}"]
+            for *solvers, dtype in [("TNC", "tnc", "float64"), ("L-BFGS-B", "lbfgs", "float32")]:
+                theirs, ours = (best_seconds(name, goal, solver, dtype) for solver in solvers)
+                row += [f"{figure(theirs)} s", f"{figure(ours)} s ({theirs / ours:.1f}x)"]
+            rows.append(row)
     header = ["Data", "Cost", "SciPy's TNC", "`tnc`", "SciPy's L-BFGS-B", "`lbfgs`"]
     publish("full-batch", table(header, rows), "solvers.md")
 
