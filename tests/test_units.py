@@ -35,8 +35,9 @@ def test_air_density_in_any_units(solver, of_X, of_y):
 @each_solver
 def test_units_change_no_prediction(solver):
     X, y = air(300)
-    first, second = (fastnn.Network([2, 8, 1], "tanh", dtype="float64", seed=0) for _ in "ab")
-    other_X = X * [1.8, 1e-9] + [-459.67, 3e-3]
+    X = np.column_stack([X, np.arange(300) % 10 == 0])
+    first, second = (fastnn.Network([3, 8, 1], "tanh", dtype="float64", seed=0) for _ in "ab")
+    other_X = X * [1.8, 1e-9, 3] + [-459.67, 3e-3, -0.3]
     fastnn.train(first, X, y, solver, seed=0, max_iter=3)
     fastnn.train(second, other_X, 1e7 * y - 5e8, solver, seed=0, max_iter=3)
     assert_close((second.predict(other_X) + 5e8) / 1e7, first.predict(X), 1e-6)
@@ -109,6 +110,16 @@ def test_an_input_that_was_constant_in_training_has_no_effect(solver):
     X, net = np.column_stack([X, np.full(300, -0.01), np.zeros(300)]), fastnn.Network([4, 8, 1])
     fastnn.train(net, X, y, solver, max_iter=5)
     assert_close(net.predict(X + np.array([0, 0, 60, 60])), net.predict(X), 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("of_X", "of_y", "cause"), [(1, 1, "sums are huge"), (1e-5, 1e-9, "far from")]
+)
+def test_given_weights_that_do_not_suit_the_units_are_named(of_X, of_y, cause):
+    (X, y), net = air(300), fastnn.Network([2, 8, 1], "tanh", seed=0)
+    net.biases[0] = np.zeros(8)
+    with pytest.warns(UserWarning, match=cause):
+        fastnn.train(net, of_X * X, of_y * y, max_iter=1)
 
 
 def test_rows_of_no_weight_do_not_set_the_scale():

@@ -14,7 +14,7 @@ from fastnn.spec.architecture import Architecture
 from fastnn.support.arrays import Array, aligned_zeros
 
 LAPACK_SIZE = 48  # LAPACK factors a matrix of up to this many rows on the calling thread
-GRAM_BLOCK = 256  # columns of a symmetric product that are made at a time
+GRAM_BLOCK = 48  # a symmetric product is made a multiple of this many columns at a time
 
 
 @functools.lru_cache(256)
@@ -53,11 +53,12 @@ def inner(a: Array, b: Array) -> float:
 
 def add_gram(total: Array, rows: Array) -> None:
     """total += rows @ rows.T, with half of the arithmetic. `total` is (n, n), `rows` (n, k)."""
-    for first in range(0, len(rows), GRAM_BLOCK):
-        last = first + GRAM_BLOCK
+    width = GRAM_BLOCK * (1 + len(rows) // (12 * GRAM_BLOCK))
+    for first in range(0, len(rows), width):
+        last = first + width
         columns = matmul(rows[first:], rows[first:last].T)  # from the diagonal down
         total[first:, first:last] += columns
-        total[first:last, last:] += columns[GRAM_BLOCK:].T
+        total[first:last, last:] += columns[width:].T
 
 
 def inverse_cholesky(matrix: Array) -> Array:

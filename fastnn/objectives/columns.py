@@ -23,7 +23,6 @@ class Moments(NamedTuple):
 
     mean: Array
     deviation: Array
-    filled: Array  # the share of the weight on values that are not zero
 
 
 def row_weights(data: Dataset) -> Array:
@@ -80,25 +79,39 @@ def moments(table: Rows, weights: Array) -> Moments:
         values = np.array(table, np.float64, order="C")  # so that the sums suit no one layout
         if not weights.all():
             values[shares == 0] = 0  # it may be NaN
-        filled = np.einsum("ij,ij->j", shares, values != 0)
         mean = np.einsum("ij,ij->j", shares, values)
         values -= mean
         variance = np.einsum("ij,ij,ij->j", shares, values, values)
-        return Moments(mean, np.sqrt(variance), filled)
+        return Moments(mean, np.sqrt(variance))
 
 
 def _sparse_moments(table: Rows, row_shares: Array) -> Moments:
+    columns, values, shares = _entries(table, row_shares)
+    n_rows, n_columns = table.shape
+    mean = np.bincount(columns, shares * values, n_columns).astype(np.float64)
+    of_entries = np.bincount(columns, shares * (values - mean[columns]) ** 2, n_columns)
+    # In a full column, what rounding leaves of the zeros' share could outweigh the entries.
+    has_zeros = np.bincount(columns, minlength=n_columns) < n_rows
+    share_of_zeros = has_zeros * np.maximum(1 - np.bincount(columns, shares, n_columns), 0)
+    return Moments(mean, np.sqrt(of_entries + share_of_zeros * mean**2))
+
+
+def share_unequal(table: Rows, weights: Array, levels: Array) -> Array:
+    """(n_columns,): the share of the rows' weight on values other than the column's level."""
+    with np.errstate(all="ignore"):
+        row_shares = weights / weights.sum()
+    if isinstance(table, np.ndarray):
+        unequal: Array = np.einsum("i,ij->j", row_shares, np.ascontiguousarray(table != levels))
+        return unequal
+    columns, values, shares = _entries(table, row_shares)
+    stored = np.bincount(columns, shares, len(levels))
+    equal = np.bincount(columns, shares * (values == levels[columns]), len(levels))
+    return np.where(levels == 0, stored, 1 - equal)
+
+
+def _entries(table: Rows, row_shares: Array) -> tuple[Array, Array, Array]:
+    """Each non-zero's column, its value and its row's share."""
     entries = table.tocoo(copy=True)
     entries.sum_duplicates()
     entries.eliminate_zeros()
-    columns, shares = entries.col, row_shares[entries.row]
-
-    def column_sums(values: Array) -> Array:
-        return np.bincount(columns, values, table.shape[1]).astype(np.float64)
-
-    filled = column_sums(shares)
-    mean = column_sums(shares * entries.data)
-    of_entries = column_sums(shares * (entries.data - mean[columns]) ** 2)
-    has_zeros = np.bincount(columns, minlength=table.shape[1]) < table.shape[0]
-    of_zeros = has_zeros * np.maximum(1 - filled, 0) * mean**2
-    return Moments(mean, np.sqrt(of_entries + of_zeros), filled)
+    return entries.col, entries.data, row_shares[entries.row]

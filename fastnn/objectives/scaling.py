@@ -6,18 +6,27 @@ from typing import NamedTuple
 import numpy as np
 
 from fastnn.backends.interface import Dataset
+from fastnn.model.network import Network
 from fastnn.objectives.base import BaseObjective
-from fastnn.objectives.columns import Moments, Ranges, moments, row_weights, target_table
+from fastnn.objectives.columns import (
+    Moments,
+    Ranges,
+    moments,
+    row_weights,
+    share_unequal,
+    target_table,
+)
 from fastnn.spec.losses import LOSSES
 from fastnn.support.arrays import TILE_ELEMENTS, Array, DType
 
 SAMPLE_ROWS = 500, 2000  # for the means and deviations: the fewest, if rows are wide, and the most
-MAX_RANGE = 10  # in new units. A deviation alone would blow up a column that is rarely non-zero
-MIN_FILLED = 0.25  # a sparser column is not shifted, so that its zeros stay zeros
+MAX_RANGE = 10  # in new units, so that no value is huge, even one that the sample missed
+MAX_DEPARTED = 0.25  # of the rows, for a column to count as resting at one value
 MIN_STEPS = 16  # of the network's precision at a column's mean, in one deviation
 ROUNDING_NOISE = 1e-12  # a column that varies by less than this share of its size is constant
 # The loss's typical curvature in a hidden unit, against which the penalty is weighed.
 HIDDEN_CURVATURE = 0.01
+FAR = 100  # standard units, from where given weights should be
 NEGLIGIBLE_OUTPUT = 1e-4  # of the largest output's share of the loss
 
 
@@ -66,6 +75,8 @@ def choose_scaling(objective: BaseObjective, tolerance: float, drawn: bool) -> S
             scaling = _with_targets(scaling, targets, objective, sample)
     inputs = _input_scale(objective, sample, of_inputs, scaling.loss_scale, drawn)
     if not inputs.is_within(tolerance):
+        if not drawn and _saturates(objective.network, inputs):
+            _warn_of_unsuited_weights("first layer's sums are huge")
         return scaling._replace(inputs=inputs)
     return scaling if changes_targets else None
 
@@ -74,14 +85,27 @@ def _input_scale(
     objective: BaseObjective, sample: Dataset, ranges: Ranges, loss_scale: float, drawn: bool
 ) -> Scale:
     network = objective.network
-    stats = moments(sample.X, row_weights(sample))
+    weights = row_weights(sample)
+    stats = moments(sample.X, weights)
     shift, spread = _standard("X", stats, ranges, sample.X.dtype, network.dtype, drawn)
+    # A column that mostly rests at its least value or at zero, such as a one-hot column, is
+    # measured from there in units of its typical departure. So zeros stay zeros, and rare
+    # categories are not stretched into large inputs, which would overfit.
+    varies = ~_is_constant(ranges, sample.X.dtype)
+    for rest, candidates in (ranges.low, varies), (np.zeros_like(shift), True):
+        departed = share_unequal(sample.X, weights, rest)
+        rests = candidates & (departed < MAX_DEPARTED)
+        with np.errstate(all="ignore"):
+            typical = np.hypot(stats.mean - rest, stats.deviation) / np.sqrt(departed)
+        typical = np.where(departed > 1e-9, typical, ranges.high - ranges.low)
+        shift = np.where(rests, rest, shift)
+        spread = np.where(rests, np.maximum(spread, typical), spread)
     # An input is stretched only until the penalty on its weights outweighs the data's curvature.
     penalty = objective.l2 / objective.total_weight
     if network.activations:
         penalty /= loss_scale * HIDDEN_CURVATURE
     spread = np.hypot(spread, np.sqrt(penalty))
-    return Scale(np.where(stats.filled < MIN_FILLED, 0, shift), spread)
+    return Scale(shift, spread)
 
 
 def _target_scale(objective: BaseObjective, sample: Dataset, ranges: Ranges, drawn: bool) -> Scale:
@@ -94,6 +118,8 @@ def _target_scale(objective: BaseObjective, sample: Dataset, ranges: Ranges, dra
         with np.errstate(all="ignore"):
             errors = moments(network.predict(sample.X) - Y.astype(np.float64), weights)
             distance = np.hypot(errors.mean, errors.deviation)
+        if (distance > FAR * spread)[~_is_constant(ranges, Y.dtype)].any():
+            _warn_of_unsuited_weights("outputs are far from the targets")
         spread = np.where(np.isfinite(distance), np.maximum(spread, distance), spread)
     return Scale(shift, spread)
 
@@ -147,6 +173,23 @@ def _with_targets(
     )
 
 
+def _saturates(network: Network, inputs: Scale) -> bool:
+    """Whether most of the first layer's units get sums far beyond the bend of any activation."""
+    weights = network.weights[0]
+    means = np.einsum("i,ij->j", inputs.shift, weights) + network.biases[0]
+    variances = np.einsum("i,ij,ij->j", inputs.spread**2, weights, weights)
+    return bool(network.activations and np.median(means**2 + variances) > FAR**2)
+
+
+def _warn_of_unsuited_weights(symptom: str) -> None:
+    warnings.warn(
+        f"the network's weights do not suit the units of this data: its {symptom}. Weights that "
+        "were given or trained are kept as they are, so the fit may be poor. Scale the data as "
+        "they expect, or train a new Network, whose start is fitted to the data.",
+        stacklevel=2,
+    )
+
+
 def _warn_of_negligible_outputs(typical_losses: Array) -> None:
     shares = typical_losses / typical_losses.max()
     negligible = np.flatnonzero((shares > 0) & (shares < NEGLIGIBLE_OUTPUT))
@@ -155,5 +198,5 @@ def _warn_of_negligible_outputs(typical_losses: Array) -> None:
             f"outputs {negligible.tolist()} are so small beside output {shares.argmax()} that the "
             "loss hardly depends on them, and they may be fitted poorly. To make all count alike "
             "under the squared error, pass sample_weight=1 / Y.var(axis=0, keepdims=True).",
-            stacklevel=7,
+            stacklevel=2,
         )

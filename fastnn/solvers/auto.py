@@ -1,7 +1,7 @@
 """The default solver: Adam in standard units, with a budget and settings that suit the problem.
 
-The constants were chosen on validation rows of the ten tables in `benches/tables.py`, two synthetic
-ones and Fashion-MNIST. `benches/auto.py` measures them on others.
+docs/solvers.md says which data its constants were chosen on. `benches/auto.py` measures them on
+other tables, which must stay out of any tuning.
 """
 
 import math

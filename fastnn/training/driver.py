@@ -51,8 +51,7 @@ class Driver:
         if label:
             from tqdm.auto import tqdm
 
-            total = self._budget.max_iter
-            self._bar = tqdm(desc=label, total=total if total < math.inf else None)
+            self._bar = tqdm(desc=label)
         try:
             status = self._solver.solve(self._record)
             self._write()
@@ -134,6 +133,8 @@ class Driver:
             "validation": progress.validation_loss,
             "metric": progress.metric,
         }
+        if self._budget.max_iter < math.inf:  # some solvers set their own, as they start
+            self._bar.total = self._budget.max_iter
         self._bar.set_postfix({k: v for k, v in values.items() if v is not None}, refresh=False)
         self._bar.update()
 
