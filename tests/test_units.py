@@ -122,6 +122,16 @@ def test_given_weights_that_do_not_suit_the_units_are_named(of_X, of_y, cause):
         fastnn.train(net, of_X * X, of_y * y, max_iter=1)
 
 
+@pytest.mark.parametrize("loss", ["absolute_error", "huber", "quantile"])
+@pytest.mark.parametrize("wild_rows", [[77], slice(None, None, 10)])
+def test_wild_targets_do_not_set_the_scale_of_a_robust_loss(loss, wild_rows):
+    (X, y), net = air(5000), fastnn.Network([2, 16, 1], loss=loss, huber_delta=0.01, seed=0)
+    spoilt = y.copy()
+    spoilt[wild_rows] = 1e9
+    assert fastnn.train(net, X, spoilt, seed=0).status is fastnn.Status.FINISHED
+    assert r2_score(y, net.predict(X)) > 0.99
+
+
 def test_rows_of_no_weight_do_not_set_the_scale():
     X, y = air()
     X[:10], y[:10], net = 1e12, np.nan, fastnn.Network([2, 16, 1], "tanh", seed=0)

@@ -85,6 +85,17 @@ def moments(table: Rows, weights: Array) -> Moments:
         return Moments(mean, np.sqrt(variance))
 
 
+def robust_moments(table: Array, weights: Array, levels: tuple[float, float]) -> Moments:
+    """As `moments`, from the median and two quantiles, which wild values do not move."""
+    weights = np.broadcast_to(weights.reshape(len(table), -1), table.shape).astype(np.float64)
+    values = np.where(weights > 0, table.astype(np.float64), 0)
+    weights[:, ~weights.any(axis=0)] = 1  # an empty column then has a deviation of zero
+    low, median, high = np.quantile(
+        values, [levels[0], 0.5, levels[1]], axis=0, weights=weights, method="inverted_cdf"
+    )
+    return Moments(median, high - low)
+
+
 def _sparse_moments(table: Rows, row_shares: Array) -> Moments:
     columns, values, shares = _entries(table, row_shares)
     n_rows, n_columns = table.shape

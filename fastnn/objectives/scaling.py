@@ -1,6 +1,8 @@
 """Chooses the units in which a problem's inputs and targets are of about size 1."""
 
 import warnings
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +14,7 @@ from fastnn.objectives.columns import (
     Moments,
     Ranges,
     moments,
+    robust_moments,
     row_weights,
     share_unequal,
     target_table,
@@ -27,6 +30,8 @@ ROUNDING_NOISE = 1e-12  # a column that varies by less than this share of its si
 # The loss's typical curvature in a hidden unit, against which the penalty is weighed.
 HIDDEN_CURVATURE = 0.01
 FAR = 100  # standard units, from where given weights should be
+ROBUST_LOSSES = "absolute_error", "huber", "quantile"
+MAX_WILDNESS = 1e20  # of a target under those, in new units: it must stay finite in float32
 NEGLIGIBLE_OUTPUT = 1e-4  # of the largest output's share of the loss
 
 
@@ -85,26 +90,34 @@ def _input_scale(
     objective: BaseObjective, sample: Dataset, ranges: Ranges, loss_scale: float, drawn: bool
 ) -> Scale:
     network = objective.network
-    weights = row_weights(sample)
-    stats = moments(sample.X, weights)
+    stats = moments(sample.X, row_weights(sample))
     shift, spread = _standard("X", stats, ranges, sample.X.dtype, network.dtype, drawn)
-    # A column that mostly rests at its least value or at zero, such as a one-hot column, is
-    # measured from there in units of its typical departure. So zeros stay zeros, and rare
-    # categories are not stretched into large inputs, which would overfit.
+    shift, spread = _from_rest(Scale(shift, spread), sample, stats, ranges)
+    # An input is stretched only until the penalty on its weights outweighs the data's curvature.
+    penalty = objective.l2 / objective.total_weight
+    if network.activations:
+        penalty /= loss_scale * HIDDEN_CURVATURE
+    spread = np.hypot(spread, np.sqrt(penalty))
+    return Scale(shift, spread)
+
+
+def _from_rest(scale: Scale, sample: Dataset, stats: Moments, ranges: Ranges) -> Scale:
+    """Measure a column that mostly rests at its least value, or at zero, from there.
+
+    Its unit is then its typical departure. So zeros stay zeros, and rare categories are not
+    stretched into large inputs, which would overfit.
+    """
+    (shift, spread), weights = scale, row_weights(sample)
     varies = ~_is_constant(ranges, sample.X.dtype)
     for rest, candidates in (ranges.low, varies), (np.zeros_like(shift), True):
         departed = share_unequal(sample.X, weights, rest)
         rests = candidates & (departed < MAX_DEPARTED)
         with np.errstate(all="ignore"):
             typical = np.hypot(stats.mean - rest, stats.deviation) / np.sqrt(departed)
-        typical = np.where(departed > 1e-9, typical, ranges.high - ranges.low)
+        in_sample = departed > 1e-9  # and not merely rounding
+        typical = np.where(in_sample, typical, ranges.high - ranges.low)
         shift = np.where(rests, rest, shift)
         spread = np.where(rests, np.maximum(spread, typical), spread)
-    # An input is stretched only until the penalty on its weights outweighs the data's curvature.
-    penalty = objective.l2 / objective.total_weight
-    if network.activations:
-        penalty /= loss_scale * HIDDEN_CURVATURE
-    spread = np.hypot(spread, np.sqrt(penalty))
     return Scale(shift, spread)
 
 
@@ -114,9 +127,17 @@ def _target_scale(objective: BaseObjective, sample: Dataset, ranges: Ranges, dra
     shift, spread = _standard("Y", moments(Y, weights), ranges, Y.dtype, network.dtype, drawn)
     if network.loss == "poisson":  # a rate can be scaled, but not shifted
         return Scale(np.zeros_like(shift), np.where(shift > 0, shift, spread))
+    measure: Callable[[Array, Array], Moments] = moments
+    if network.loss in ROBUST_LOSSES:  # chosen to ignore wild targets, which must not set the scale
+        levels = (0.25, 0.75, *network.architecture.quantiles)
+        measure = partial(robust_moments, levels=(min(levels), max(levels)))
+        bulk = measure(Y, weights)
+        resolved = bulk.deviation > MIN_STEPS * np.finfo(network.dtype).eps * np.abs(bulk.mean)
+        shift = np.where(resolved, bulk.mean, shift)
+        spread = np.where(resolved, np.maximum(bulk.deviation, spread / MAX_WILDNESS), spread)
     if not drawn:  # given weights may start far from the targets, and their loss must stay in range
         with np.errstate(all="ignore"):
-            errors = moments(network.predict(sample.X) - Y.astype(np.float64), weights)
+            errors = measure(network.predict(sample.X) - Y.astype(np.float64), weights)
             distance = np.hypot(errors.mean, errors.deviation)
         if (distance > FAR * spread)[~_is_constant(ranges, Y.dtype)].any():
             _warn_of_unsuited_weights("outputs are far from the targets")

@@ -121,7 +121,7 @@ class Auto(Adam):
         if "learning_rate" in self.given:
             if not math.isfinite(state.loss):
                 raise diverged()
-        elif not state.loss <= BLOW_UP * max(abs(state.first_loss), 1):
+        elif self._has_blown_up(state):
             self.budget.n_evals -= len(step.losses)
             return self._start_again(state)
         return step._replace(status=step.status or state.annealing.status_after(len(step.losses)))
@@ -148,6 +148,14 @@ class Auto(Adam):
         loss = state.first_loss if math.isnan(state.loss) else state.loss
         n_terms = 1 if network.loss == "cross_entropy" else network.sizes[-1]
         return min(max(2 * loss / n_terms, 0), 1)
+
+    def _has_blown_up(self, state: AutoState) -> bool:
+        def is_far_above_first() -> bool:
+            return not state.loss <= BLOW_UP * max(abs(state.first_loss), 1)
+
+        if is_far_above_first() and not state.n_retries:  # the probe may have missed wild rows
+            state.first_loss = self.objective.value(self.objective.at(state.start[0]))
+        return is_far_above_first() or state.loss == math.inf
 
     def _start_again(self, state: AutoState) -> Step[MinibatchState]:
         """Go back to the first weights, for the rest of the schedule at a lower rate."""

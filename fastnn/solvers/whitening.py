@@ -6,7 +6,7 @@ This undoes them by a change of variables, so the objective and its minima stay 
 
 import numpy as np
 
-from fastnn.model.algebra import add_gram, inverse_cholesky, matmul
+from fastnn.model.algebra import RightFactor, add_gram, inverse_cholesky, matmul
 from fastnn.objectives.base import BaseObjective
 from fastnn.objectives.batches import inputs_in_units
 from fastnn.objectives.columns import row_weights
@@ -33,17 +33,17 @@ class Whitening:
     def __call__(self, gradient: Array) -> Array:
         if self._moments is None:
             return gradient
-        mean, precision = self._moments
+        mean, by_precision = self._moments
         of_biases = self._biases.view(gradient)
         centred = self._weights.view(gradient) - mean[:, None] * of_biases  # (n_in, n_units)
-        whitened = matmul(precision, centred)
+        whitened = by_precision(centred.T).T  # the precision is symmetric
         result = gradient.copy()
         self._weights.view(result)[:] = whitened
         self._biases.view(result)[:] -= np.einsum("i,ij->j", mean, whitened)
         return result
 
 
-def _mean_and_precision(objective: BaseObjective) -> tuple[Array, Array] | None:
+def _mean_and_precision(objective: BaseObjective) -> tuple[Array, RightFactor] | None:
     """The inputs' mean, (n_in,), and the inverse of their damped covariance, (n_in, n_in)."""
     n_in, dtype = objective.network.sizes[0], objective.network.dtype
     sample = objective.sample(max(ROWS_PER_INPUT * n_in, MIN_ROWS))
@@ -62,4 +62,4 @@ def _mean_and_precision(objective: BaseObjective) -> tuple[Array, Array] | None:
     covariance[np.diag_indices(n_in)] += damping + penalties / HIDDEN_CURVATURE
     factor = inverse_cholesky(covariance)
     precision = matmul(factor.T, factor)
-    return (mean, precision) if np.isfinite(precision).all() else None
+    return (mean, RightFactor(precision)) if np.isfinite(precision).all() else None
