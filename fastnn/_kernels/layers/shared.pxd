@@ -18,7 +18,7 @@ from fastnn._kernels.product.multiply cimport multiply
 from fastnn._kernels.product.reductions cimport all_finite, density
 from fastnn._kernels.product.tile cimport FROM_ZERO, STORE
 from fastnn._kernels.simd.counting cimport Span, index, nth_part
-from fastnn._kernels.simd.vector cimport LINE, real
+from fastnn._kernels.simd.vector cimport LANES, LINE, real
 from fastnn._kernels.threads.pool cimport run_tasks
 from fastnn._kernels.updates.rules cimport apply_update
 
@@ -54,8 +54,9 @@ cdef inline void activate_part(Block* b, int layer, Matrix part) noexcept nogil:
     """Apply the activation and dropout to some lines, or parts of lines, of a layer's outputs."""
     cdef const LayerPlan* plan = plan_of(b, layer)
     cdef const Job* job = b.job
-    if plan.checks_sums and not all_finite(part):
-        b.saw_non_finite_sums = True
+    if plan.checks_sums:  # an input that is not finite spoils all the sums of its row
+        if not all_finite(col_range(part, 0, LANES) if plan.row_major else row_range(part, 0, 1)):
+            b.saw_non_finite_sums = True
     if not plan.activates or plan.fuses_relu:
         return
     cdef index offset = part.data - (b.scratch + plan.values_at)

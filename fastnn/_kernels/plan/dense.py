@@ -115,7 +115,8 @@ class DensePlanner:
         if count_tasks(machine, self._gradient_work(), 2) == 1:
             return 1, 1
         few_rows = self.rows <= tuning.streamed_rows
-        most_cols = tuning.gradient_part_cols
+        # With few rows the update takes the time, and it is quickest on long runs of weights.
+        most_cols = tuning.streamed_gradient_cols if few_rows else tuning.gradient_part_cols
         if n_in < 2 * tuning.gradient_part_rows and n_out >= 4 * n_in and not few_rows:
             most_cols = tuning.gradient_part_rows  # a task should not pack all the deltas
         col_tasks = ceil_div(n_out, most_cols)

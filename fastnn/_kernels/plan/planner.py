@@ -122,7 +122,7 @@ class _Planner:
         layer.adds_deltas = index > 0 and any(other.source == index - 1 for other in self.layers)
 
         if index == 0 and layer.kind == "dense" and request.purpose != Purpose.DESCEND:
-            layer.checks_sums = machine.takes("checked_sums", layer.n_in >= 8 * layer.n_out)
+            layer.checks_sums = machine.takes("checked_sums", layer.n_in >= 2 * layer.n_out)
         plain_relu = layer.activation == "relu" and not request.drops
         overwritten = index + 1 < len(self.layers) and self.layers[index + 1].kind == "residual"
         if request.differentiates and layer.activates:

@@ -47,7 +47,7 @@ def _tile_blocking(machine: Machine, shape: Shape) -> Blocking:
     width = _tile_width(machine, shape.rows)
     panel_cols = width * machine.lanes
     if shape.b_is_packed:
-        cols = PACKED_WIDTH * machine.lanes
+        cols, size = PACKED_WIDTH * machine.lanes, machine.elements(tuning.packed_block_bytes)
     else:
         cols = min(8 * machine.line // panel_cols * panel_cols, round_up(shape.cols, machine.lanes))
     most_depth = size // cols * (2 if shape.bfloat16 else 1)

@@ -32,7 +32,7 @@ class Tuning:
     small_chunk_rows: int = 128  # keep the cost of joining two chunks near 1%
     large_chunk_rows: int = 384  # the same, where the gradients come from memory
     max_block_rows: int = 512  # more gain nothing from the weights that they share
-    packed_block_rows: int = 96  # enough when the weights are packed, and they stay in cache
+    packed_block_rows: int = 288  # enough when the weights are packed, and they stay in cache
     ensemble_block_rows: int = 256  # make up for fetching each member's weights in turn
     cached_block_bytes: int = 640 * KIB  # of a small network's block: within the second level
     max_block_bytes: int = 8 * MIB  # of any block, unless the weights are larger still
@@ -40,6 +40,7 @@ class Tuning:
 
     # Products
     block_bytes: int = 128 * KIB  # of B, packed. It is held to an eighth of the second level
+    packed_block_bytes: int = 32 * KIB  # of a B packed in advance: within the first level
     unpacked_bytes: int = 32 * KIB  # a B of this extent stays in the first level as it lies
     compact_step_bytes: int = 2 * KIB  # scratch with rows this near is read as it lies
     unpacked_rows: int = 40  # of A: too few to pay for packing B
@@ -59,6 +60,7 @@ class Tuning:
     gradient_part_bytes: int = 32 * KIB  # a task's share of a gradient, where the rows are few
     gradient_part_rows: int = 256  # the same in inputs, where each task must pack many deltas
     gradient_part_cols: int = 1024  # and in outputs, so that it stays in the second level
+    streamed_gradient_cols: int = 4096  # the same, where the rows are few
     sweep_bytes: int = 16 * KIB  # of parameters, the least that is worth a task
 
     # Layouts
@@ -76,8 +78,12 @@ class Tuning:
 
 
 _AVX512 = Tuning()
-# With 16 registers, a grid of dot products is narrow and waits for its loads.
-_AVX2 = replace(_AVX512, dots_slowdown=1.4, round_work=8 << 30)
+_AVX2 = replace(
+    _AVX512,
+    round_work=8 << 30,
+    dots_slowdown=1.4,  # with 16 registers, the grid is narrow and waits for its loads
+    packed_block_bytes=64 * KIB,  # a small tile needs more depth to make up for its start and end
+)
 TUNINGS = {"avx512": _AVX512, "avx2": _AVX2, "baseline": replace(_AVX2, round_work=4 << 30)}
 
 # Whose vdpbf16ps beats float32. AMD's has twice the peak. On Intel's Sapphire Rapids, published

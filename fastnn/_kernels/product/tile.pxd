@@ -145,7 +145,7 @@ cdef inline void multiply_tile(
     cdef int i, j
 
     # A large tile has loads to spare, and fetches a share of the next block of B as it goes.
-    cdef bint looks_ahead = height >= MAX_HEIGHT - 1 and width >= REGISTERS // 8
+    cdef bint looks_ahead = height >= MAX_HEIGHT - 1 and width == MAX_WIDTH
     cdef size_t ahead = <size_t>b, ahead_step = 0
     if looks_ahead and t.next_b and across == 0:
         ahead = <size_t>(t.next_b + row * t.next_b_share)
