@@ -24,7 +24,7 @@ from fastnn.estimators.tabular.recipe import Recipe
 
 BULK_ROWS = 20_000
 ABLATION_ROWS = 9000
-RECIPE = replace(Recipe(), n_trained_folds=2)  # half the folds, for half the time
+RECIPE = replace(Recipe(), n_trained_folds=2, student=None)  # for half the time
 WIDE, DEEP, SPARSE, SMOOTH = RECIPE.stages
 
 
@@ -40,7 +40,7 @@ WITHOUT = {
     "the deep network": {"stages": (WIDE, SPARSE, SMOOTH)},
     "the sparse network": {"stages": (WIDE, DEEP, SMOOTH)},
     "the smooth network": {"stages": (WIDE, DEEP, SPARSE)},
-    "scaling inputs by the wide network": in_all_stages(guide=None),
+    "scaling inputs by the wide network": in_all_stages(guided=False),
     "dropout": in_all_stages(dropout=0),
     "weight decay": in_all_stages(weight_decay=0),
     "early label smoothing": {"label_smoothing": 0},

@@ -30,6 +30,18 @@ def _quantile_offsets(residuals: Array, weights: Array, levels: tuple[float, ...
     )
 
 
+def _as_matrix(Y: Array, n_outputs: int) -> Array:
+    matrix = Y[:, None] == np.arange(n_outputs) if Y.ndim == 1 else Y
+    return np.asarray(matrix, np.float64)
+
+
+def mean_loss(like: Network, logits: Array, Y: Array, weights: Array) -> float:
+    """Of logits (n_rows, n_outputs), by this network's loss."""
+    parameters = like.architecture.loss_parameters(logits.dtype)
+    losses, _ = LOSSES[like.loss].apply(logits, _as_matrix(Y, logits.shape[1]), parameters)
+    return float(np.average(losses.sum(axis=1), weights=weights))
+
+
 def blend(
     like: Network, logits: Array, Y: Array, weights: Array, start_logits: Array
 ) -> tuple[Array, Array]:
@@ -40,9 +52,7 @@ def blend(
     """
     loss, levels = LOSSES[like.loss], like.architecture.quantiles
     n_stages, _, n_outputs = logits.shape
-    if Y.ndim == 1:
-        Y = Y[:, None] == np.arange(n_outputs)
-    Y, logits = Y.astype(np.float64), logits - start_logits
+    Y, logits = _as_matrix(Y, n_outputs), logits - start_logits
     parameters = like.architecture.loss_parameters(logits.dtype)
     n_shifts = 0 if loss.link.name == "identity" else n_outputs
     unit_total = UNIT_TEMPERATURE if loss.classifies else UNIT_TOTAL
@@ -99,12 +109,16 @@ def _held_out_rows(task: Task, n_folds: int, seconds: float) -> list[Array]:
 
 def calibrated(
     task: Task, ensemble: list[list[Network]], blends: bool, seconds: float
-) -> list[list[Network]]:
-    """The networks that the blend uses, with its weights and shift in their last layers."""
+) -> tuple[list[list[Network]], float]:
+    """The networks that the blend uses, with its weights and shift in their last layers.
+
+    Also their loss on the held-out rows, or NaN without any.
+    """
     stages = np.arange(len(ensemble[0]))
     shares, shift = np.full(len(stages), 1 / len(stages)), np.zeros(task.targets.n_outputs)
     held = _held_out_rows(task, len(ensemble), seconds)
     rows = np.concatenate(held)
+    loss = math.nan
     if len(rows) and blends:
         by_fold = [_logits(task, *pair) for pair in zip(ensemble, held, strict=True)]
         logits, Y = np.concatenate(by_fold, axis=1), task.targets.Y[rows]
@@ -113,10 +127,12 @@ def calibrated(
         stages = np.flatnonzero(shares >= LEAST_SHARE * shares.sum())
         if len(stages) < len(shares):
             shares, shift = blend(ensemble[0][0], logits[stages], Y, weights, task.start_logits)
+        blended = np.einsum("s,sro->ro", shares, logits[stages]) + shift
+        loss = mean_loss(ensemble[0][0], blended, Y, weights)
 
     ensemble = [[networks[stage] for stage in stages] for networks in ensemble]
     for networks in ensemble:
         for network, share in zip(networks, shares, strict=True):
             network.weights[-1][:] *= share
             network.biases[-1][:] = share * network.biases[-1] + shift / len(stages)
-    return ensemble
+    return ensemble, loss

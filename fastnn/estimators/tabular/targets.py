@@ -9,6 +9,7 @@ from sklearn.utils import check_array, column_or_1d
 
 from fastnn.estimators.tabular.reading.values import distinct, is_missing
 from fastnn.estimators.tabular.statistics import sorted_quantiles
+from fastnn.spec.losses import LOSSES, Link
 from fastnn.support.arrays import Array, TableLike
 
 MAX_GUIDES = 32  # classes or targets that guide the encoding of the columns
@@ -49,6 +50,10 @@ class Targets:
     @property
     def labelled(self) -> bool:
         return self.Y.ndim == 1
+
+    @property
+    def link(self) -> Link:
+        return LOSSES[self.loss].link
 
     @property
     def strata(self) -> Array:

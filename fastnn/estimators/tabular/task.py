@@ -79,6 +79,11 @@ class Task:
         ramp_starts = self.encoding.input_starts[1:] - self.encoding.n_ramps
         return np.arange(self.encoding.n_inputs) >= ramp_starts[self.encoding.input_features]
 
+    @cached_property
+    def n_trained_rows(self) -> int:
+        """Of one fold."""
+        return len(self.split(0)[0])
+
     def dataset(self, rows: Array, units: Units, smoothing: float) -> Dataset:
         """These rows, with that share of each label spread over the classes by their frequency."""
         Y, labelled = self.targets.Y[rows], self.targets.labelled
