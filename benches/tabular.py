@@ -25,7 +25,7 @@ from fastnn.estimators.tabular.recipe import Recipe
 BULK_ROWS = 20_000
 ABLATION_ROWS = 9000
 RECIPE = replace(Recipe(), n_trained_folds=2, student=None)  # for half the time
-WIDE, DEEP, SPARSE, SMOOTH = RECIPE.stages
+WIDE, DEEP, BRIEF, SPARSE, SMOOTH = RECIPE.stages
 
 
 def in_all_stages(**changes):
@@ -37,14 +37,16 @@ WITHOUT = {
     "knots where one column moves the target": {"n_cuts": 0},
     "steps that a tree finds": {"n_leaves": 0},
     "taller ramps in long tails": {"tail_scale": 0},
-    "the deep network": {"stages": (WIDE, SPARSE, SMOOTH)},
-    "the sparse network": {"stages": (WIDE, DEEP, SMOOTH)},
-    "the smooth network": {"stages": (WIDE, DEEP, SPARSE)},
+    "the deep network": {"stages": (WIDE, BRIEF, SPARSE, SMOOTH)},
+    "the brief network": {"stages": (WIDE, DEEP, SPARSE, SMOOTH)},
+    "the sparse network": {"stages": (WIDE, DEEP, BRIEF, SMOOTH)},
+    "the smooth network": {"stages": (WIDE, DEEP, BRIEF, SPARSE)},
     "scaling inputs by the wide network": in_all_stages(guided=False),
     "dropout": in_all_stages(dropout=0),
     "weight decay": in_all_stages(weight_decay=0),
     "early label smoothing": {"label_smoothing": 0},
     "the blend": {"calibrates": False},
+    "nothing, and distilled": {"student": Recipe().student},
 }
 
 

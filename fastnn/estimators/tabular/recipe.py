@@ -26,10 +26,12 @@ class Recipe:
     # The blend takes from each what suits the table, and drops those that it has no use for.
     stages: tuple[Stage, ...] = (
         # Wide, for many classes.
-        Stage((128, 128), 0.36, learning_rate=0.009, guided=False),
+        Stage((128, 128), 0.34, learning_rate=0.009, guided=False),
         # Deep, for fine detail.
-        Stage((64, 64, 64), 0.32, dropout=0.03, sparsity=1, max_epochs=58),
-        # Sparse, for rules and for noisy targets.
+        Stage((64, 64, 64), 0.30, dropout=0.03, sparsity=1, max_epochs=58),
+        # Brief, for noisy targets.
+        Stage((64, 64), 0.04, dropout=0.25, weight_decay=0.3, max_epochs=6),
+        # Sparse, for rules and for tables with idle columns.
         Stage((64, 64), 0.16, sparsity=8),
         # Smooth, for physical laws.
         Stage((64, 64), 0.16, sparsity=3, weight_decay=0.1, ramp_scale=0.25),
