@@ -101,12 +101,16 @@ BAD_X = [
     (with_value(1j, complex), "real numbers"),
     (np.full((4, 3), "1"), "real numbers"),
     ([[1, 2, 3], [1]], "rectangular"),
+    ([[1, 2], [1, 2, 3, 4]], "rectangular"),
+    ([[1, 2, "3"]], "real numbers"),
     (np.ma.masked_equal(with_value(5), 5), "masked"),
     (None, "got None"),
     (corrupt("data", 2, np.nan), "NaN"),
     (corrupt("indices", 2, 3), "ind"),
     (corrupt("indices", 2, -1), "ind"),
     (corrupt("indptr", 1, 99), "indptr"),
+    (corrupt("indptr", 0, -1), "indptr"),
+    (corrupt("indptr", -1, 99), "indptr"),
 ]
 
 

@@ -1,8 +1,11 @@
 """Checks data where it enters. Arrays that the backends can read as they lie are never copied."""
 
+import copy
 import math
 import sys
+from array import array as packed_array
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -62,20 +65,47 @@ def check_shape(X: Rows, n_in: int) -> None:
 def as_rows(X: TableLike, n_in: int, dtype: DType) -> Rows:
     """Check all but the finiteness of dense values, which a pass can see for less."""
     if not is_sparse(X):
-        X = as_numbers("X", X)
+        X = as_numbers("X", _from_lists(X) if type(X) is list else X)
         check_shape(X, n_in)
         return X
     check_shape(X, n_in)
-    X = X.tocsr()
-    values = as_numbers("X", X.data)
+    rows = copy.copy(X.tocsr())  # SciPy's constructor costs more than a small prediction
+    values = as_numbers("X", rows.data)
     check_finite("X", values, dtype, locate=False)
-    # The kernels trust these indices, so they get copies that nobody else can change.
-    starts, columns = np.array(X.indptr), np.array(X.indices)
-    if (np.diff(starts) < 0).any():
-        raise ValueError("X is a corrupt sparse matrix: its indptr decreases")
-    rows = type(X)((values.astype(dtype, copy=False), columns, starts), shape=X.shape)
-    rows.check_format(full_check=True)
+    rows.indptr, rows.indices = _checked_indices(rows)
+    rows.data = np.ascontiguousarray(values[: len(rows.indices)], dtype)
     return rows
+
+
+def _from_lists(rows: list[Any]) -> TableLike:
+    """Lists of plain numbers as a matrix, quicker than numpy finds their dtype. Else, as given."""
+    values = packed_array("d")
+    try:
+        for row in rows:
+            values.fromlist(row)
+        [width] = set(map(len, rows))
+    except (TypeError, ValueError, OverflowError):  # `as_numbers` reads them, or names the cause
+        return rows
+    return np.frombuffer(values).reshape(len(rows), width)
+
+
+def _checked_indices(X: Rows) -> tuple[Array, Array]:
+    """A CSR matrix's indptr and indices. The kernels trust them, so these are private copies."""
+    narrow = X.indptr.dtype == X.indices.dtype == np.int32
+    starts = X.indptr.astype(np.int32 if narrow else np.int64, casting="same_kind")
+    columns = X.indices.astype(starts.dtype, casting="same_kind")
+    n_rows, n_columns = X.shape
+    if starts.shape != (n_rows + 1,) or starts[0] != 0 or (starts[1:] < starts[:-1]).any():
+        raise ValueError("X is a corrupt sparse matrix: its indptr must rise from 0, row by row")
+    if columns.ndim != 1 or columns.shape != X.data.shape or starts[-1] > len(columns):
+        raise ValueError("X is a corrupt sparse matrix: its indptr, indices and data do not match")
+    columns = columns[: starts[-1]]
+    unsigned = columns.view(
+        np.uint32 if narrow else np.uint64
+    )  # a negative index is then too large
+    if len(columns) and np.maximum.reduce(unsigned) >= n_columns:
+        raise ValueError(f"X is a corrupt sparse matrix: its indices must be below {n_columns}")
+    return starts, columns
 
 
 def _tiles(values: Array) -> Iterator[slice]:
