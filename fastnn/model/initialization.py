@@ -6,21 +6,22 @@ less test error. So shallow networks start narrow, and deeper ones ever nearer t
 """
 
 import math
-import zlib
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from fastnn.spec.activations import ACTIVATIONS
 from fastnn.spec.architecture import Architecture
 from fastnn.spec.layers import Residual
-from fastnn.support.arrays import Array, row_tiles
+from fastnn.support.arrays import Array
 from fastnn.support.options import check_choice, check_number
 
 if TYPE_CHECKING:
     from fastnn.model.network import Network
 
 NARROW_GAIN = 1 / 3  # a gain is the weights' variance times the layer's inputs
+DRAWS_AT_ONCE = 1 << 14  # they stay in cache
 SHALLOW = 2  # hidden layers, up to which the start is wholly narrow
 # Sitzmann, Martel, Bergman, Lindell and Wetzstein, "Implicit Neural Representations with Periodic
 # Activation Functions" (SIREN), 2020. Their factor inside each sine is here a part of the weights.
@@ -51,10 +52,18 @@ def initialize(network: "Network", init: str, scale: float | None, seed: Any) ->
 
 def _draw(values: Array, init: str, spread: float, rng: np.random.Generator) -> None:
     """`spread` is the uniform's bound, or the normal's deviation."""
-    for rows in row_tiles(len(values), values[0].size):
-        shape = values[rows].shape
-        draws = rng.uniform(-1, 1, shape) if init == "uniform" else rng.standard_normal(shape)
-        values[rows] = spread * draws
+    flat = values.reshape(-1)
+    buffer = np.empty(min(len(flat), DRAWS_AT_ONCE))  # float64, so that a seed suits either dtype
+    for first in range(0, len(flat), DRAWS_AT_ONCE):
+        part = flat[first : first + DRAWS_AT_ONCE]
+        draws = buffer[: len(part)]
+        if init == "uniform":
+            rng.random(out=draws)
+            draws -= 0.5
+            np.multiply(draws, 2 * spread, out=part)
+        else:
+            rng.standard_normal(out=draws)
+            np.multiply(draws, spread, out=part)
 
 
 def _variances(architecture: Architecture, number: int) -> tuple[float, float]:
@@ -86,7 +95,7 @@ def _variances(architecture: Architecture, number: int) -> tuple[float, float]:
 
 def mark_as_drawn(network: "Network") -> None:
     """Record that the parameters are a random draw, which a solver may fit to the data's units."""
-    network._draw = float(network.params[-1]), zlib.crc32(network.params.data)
+    network._draw = float(network.params[-1]), xxh3_64_intdigest(network.params.data)
 
 
 def is_drawn(network: "Network") -> bool:
@@ -95,4 +104,7 @@ def is_drawn(network: "Network") -> bool:
         return False
     last_bias, checksum = network._draw
     # Training moves the last bias, which spares most networks the checksum.
-    return float(network.params[-1]) == last_bias and zlib.crc32(network.params.data) == checksum
+    return (
+        float(network.params[-1]) == last_bias
+        and xxh3_64_intdigest(network.params.data) == checksum
+    )

@@ -1,7 +1,5 @@
 """Finds the divergence that a run ended too soon to turn into infinity."""
 
-import numpy as np
-
 from fastnn.objectives.base import BaseObjective
 from fastnn.support.arrays import Array
 
@@ -19,4 +17,4 @@ def has_blown_up(objective: BaseObjective, start: Array) -> bool:
 
 
 def _largest(params: Array) -> float:
-    return float(np.abs(params).max())
+    return max(float(params.max()), -float(params.min()))
