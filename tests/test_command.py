@@ -24,6 +24,14 @@ def test_info_names_the_backend(backend, capsys):
     assert f"backend: {backend}," in capsys.readouterr().out
 
 
+def test_info_shows_the_plans_of_a_shape(native_backend, capsys):
+    main(["info", "784", "256", "10", "--rows", "64", "--loss", "cross_entropy"])
+    report = capsys.readouterr().out
+    assert "predict, up to 64 rows" in report
+    assert report.count("dense 784 -> 256") == 2
+    assert "float32" in report
+
+
 def test_the_demo(capsys, tmp_path):
     main(["demo", "--plots", str(tmp_path)])
     report = capsys.readouterr().out

@@ -30,9 +30,10 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
 
 
 def test_the_example_solver_trains(monkeypatch):
-    solver = fastnn.solvers.solver(run_examples(ROOT / "docs/architecture.md")["sign_descent"], 99)
+    solver = run_examples(ROOT / "docs/architecture.md")["SignDescent"]
     monkeypatch.setitem(fastnn.solvers.SOLVERS, "sign", solver)
-    result = fastnn.train(fastnn.Network([1, 1], seed=0), [[0], [1]], [1, 2], "sign", step=0.03)
+    net = fastnn.Network([1, 1], seed=0)
+    result = fastnn.train(net, [[0], [1]], [1, 2], "sign", step_size=0.03)
     assert result.n_iter == 99
     assert result.loss < 0.01
 
@@ -45,5 +46,5 @@ def test_links_lead_somewhere(page):
 
 def test_the_reference_has_every_name_and_option():
     words = set(re.findall(r"\w+", (ROOT / "docs/reference.md").read_text("utf-8")))
-    options = [name for solver in fastnn.solvers.SOLVERS.values() for name in solver.options]
+    options = [name for solver in fastnn.solvers.SOLVERS.values() for name in solver.options()]
     assert {*fastnn.__all__, *options, *fastnn.Status.__members__} <= words

@@ -50,6 +50,7 @@ def test_within_4_ulp(dtype, name, exact):
         ),
         ("gelu", lambda x: x * scipy.special.ndtr(x)),
         ("silu", lambda x: x * scipy.special.expit(x)),
+        ("sin", np.sin),
         ("softplus", lambda x: np.logaddexp(x, 0)),
     ],
 )
@@ -57,6 +58,13 @@ def test_activations_over_their_whole_range(dtype, name, exact):
     x = np.concatenate([np.linspace(-12, 12, 999), [-1e15, -800, -90, 0, 90, 800, 1e15]])
     x, eps = x.astype(dtype), np.finfo(dtype).eps
     np.testing.assert_allclose(through(name, x), exact(x.astype(float)), rtol=8 * eps, atol=2 * eps)
+
+
+def test_sine_far_from_zero(dtype):
+    x = (np.random.default_rng(0).normal(size=9999) * 10 ** np.linspace(0, 9, 9999)).astype(dtype)
+    np.testing.assert_allclose(
+        through("sin", x), np.sin(x.astype(float)), rtol=0, atol=4 * np.finfo(dtype).eps
+    )
 
 
 def loss_of(logits, Y, loss, dtype="float64", **options):

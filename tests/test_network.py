@@ -1,6 +1,7 @@
 import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,6 +20,108 @@ pytestmark = pytest.mark.usefixtures("backend")
 def test_the_gradient_against_finite_differences(activation, loss):
     net, X, Y = problem([3, 5, 4, 3], 19, activation, loss)
     assert fastnn.check_gradient(net, X, Y, 0.5, np.arange(19.0), step=1e-6) < 1e-8
+
+
+KINDS = [{"residual": True}, {"layer_norm": True}, {"residual": True, "layer_norm": True}]
+
+
+def differences(function, array):
+    """Central differences of a number by each element of an array that it reads."""
+    slopes = np.empty(array.shape)
+    for place in np.ndindex(array.shape):
+        centre, sides = array[place], []
+        for array[place] in (centre + 1e-6, centre - 1e-6):
+            sides.append(function())
+        array[place], slopes[place] = centre, (sides[0] - sides[1]) / 2e-6
+    return slopes
+
+
+@pytest.mark.parametrize("kinds", [{}, *KINDS], ids=str)
+@pytest.mark.parametrize("activation", ["relu", "sin", "identity"])
+@pytest.mark.parametrize(
+    "n_out", [2, 6]
+)  # the Jacobian goes backward for one, forward for the other
+def test_every_derivative_of_every_kind_of_layer(activation, kinds, n_out):
+    net, X, d_logits = problem([4, 5, 5, 5, 3, 3, n_out], 3, activation, **kinds)
+    d_params, d_X = net.vjp(X, d_logits)
+
+    def total():
+        return np.sum(net.predict(X) * d_logits)
+
+    assert_close(d_params, differences(total, net.params), 1e-7)
+    assert_close(d_X, differences(total, X), 1e-7)
+    assert_close(np.einsum("ro,roi->ri", d_logits, net.jacobian(X)), d_X, 1e-13)
+
+
+def test_networks_chain_through_vjp():
+    (first, X, _), (second, _, Y) = problem([4, 6, 3], 9), problem([3, 5, 2], 9, seed=1)
+    layers = [*first.weights, *second.weights], [*first.biases, *second.biases]
+    whole = fastnn.Network.from_layers(*layers, ["tanh", "identity", "tanh"])
+    codes = first.predict(X)
+    d_second, d_codes = second.vjp(codes, (second.predict(codes) - Y) / 9)
+    chained = np.concatenate([first.vjp(X, d_codes)[0], d_second])
+    assert_close(chained, whole.loss_and_grad(X, Y)[1], 1e-13)
+
+
+@pytest.mark.parametrize(
+    ("d_logits", "cause"),
+    [
+        (np.ones((4, 3)), r"shape \(4, 2\)"),
+        (np.ones(4), "shape"),
+        ([[1, np.nan]] * 4, "d_logits contains NaN"),
+    ],
+)
+def test_vjp_names_bad_derivatives(d_logits, cause):
+    with pytest.raises(ValueError, match=cause):
+        fastnn.Network([3, 2]).vjp(np.ones((4, 3)), d_logits)
+
+
+def test_residual_layers_with_normalisation_train_as_pytorchs_do():
+    torch = pytest.importorskip("torch")
+    net, X, Y = problem([20, *[32] * 13, 1], 64, "gelu", residual=True, layer_norm=True)
+    views = net.weights, net.biases, net.gains, net.shifts
+    weights, biases, gains, shifts = [
+        [torch.tensor(v).requires_grad_() for v in each] for each in views
+    ]
+    optimizer, losses = torch.optim.Adam([*weights, *biases, *gains, *shifts], eps=1e-14), []
+    for _ in range(10):
+        x = torch.tensor(X)
+        for number in range(13):
+            sums = x @ weights[number] + biases[number]
+            sums = torch.nn.functional.layer_norm(sums, [32], gains[number], shifts[number])
+            x = torch.nn.functional.gelu(sums) + (x if number else 0)
+        loss = (x @ weights[-1] + biases[-1] - torch.tensor(Y)).square().mean() / 2
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+    result = fastnn.train(net, X, Y, "adam", epsilon=1e-14, max_iter=10)
+    np.testing.assert_allclose(result.loss_curve, losses, rtol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "kind"), [([4, 4, 1], "residual"), ([4, 5, 6, 1], "residual"), ([4, 1], "layer_norm")]
+)
+def test_a_kind_of_layer_that_would_do_nothing_is_refused(sizes, kind):
+    with pytest.raises(ValueError, match=f"{kind}=True needs"):
+        fastnn.Network(sizes, **{kind: True})
+
+
+def test_any_byte_but_zero_is_true():
+    net, bits = problem([4, 6, 2], 1)[0], np.uint8([[255, 0, 2, 1]] * 70).view(bool)
+    for X in (bits, np.asfortranarray(bits)):
+        assert_close(net.predict(X), net.predict([[1, 0, 1, 1]] * 70), 1e-15)
+        assert_close(
+            net.loss_and_grad(X, X[:, :2], 0, X[:, 2])[1],
+            net.loss_and_grad([[1, 0, 1, 1]], [[1, 0]])[1],
+            1e-14,
+        )
+
+
+def test_a_network_shows_only_what_the_reference_documents():
+    reference = (Path(__file__).parent.parent / "docs" / "reference.md").read_text("utf-8")
+    public = [name for name in dir(fastnn.Network) if not name.startswith("_")]
+    assert [name for name in public if f"`{name}" not in reference] == []
 
 
 def test_the_gradient_check_sees_a_wrong_gradient_and_can_sample(monkeypatch):
