@@ -39,8 +39,9 @@ def test_a_memory_map_larger_than_the_memory_allowed(backend, tmp_path):
         except MemoryError:
             for solver in {list(SOLVERS)}:
                 net = fastnn.Network([50, 2, 1], seed=0)
+                first_error = abs(net.predict(X[:1]) - 1).max()
                 fastnn.train(net, X, y, solver, max_iter=1)
-                print(net.predict(X).min() > 0)
+                print(abs(net.predict(X) - 1).max() < first_error)
     """
     assert run_python(script, FASTNN_BACKEND=backend).split() == ["True"] * len(SOLVERS)
 

@@ -11,7 +11,6 @@ import numpy as np
 
 from fastnn.support.arrays import READABLE, Array, DType, Rows, TableLike, row_tiles
 
-FLOAT64 = np.dtype(np.float64)
 LARGEST = {np.dtype(kind): float(np.finfo(kind).max) for kind in (np.float32, np.float64)}
 
 
@@ -146,9 +145,7 @@ def check_finite(name: str, values: Rows, dtype: DType, locate: bool = True) -> 
         value_range(name, values, dtype, locate)
 
 
-def as_weights(
-    sample_weight: TableLike, n_rows: int, dtype: DType = FLOAT64, *, n_out: int = 1
-) -> Array:
+def as_weights(sample_weight: TableLike, n_rows: int, n_out: int = 1) -> Array:
     """(n_rows,), or with several outputs perhaps (n_rows, n_out), for which one row may stand."""
     weights = as_numbers("sample_weight", sample_weight)
     if weights.ndim == 0:
@@ -162,7 +159,7 @@ def as_weights(
         raise ValueError(
             f"X has {n_rows} rows{outputs}, but sample_weight has shape {weights.shape}"
         )
-    if value_range("sample_weight", weights, dtype)[0] < 0:
+    if value_range("sample_weight", weights, np.dtype(np.float64))[0] < 0:
         raise ValueError("sample_weight has a negative value")
     return weights
 
