@@ -53,7 +53,10 @@ def _least_chunk_rows(
             return tuning.small_chunk_rows
         return tuning.fewest_rows if small else tuning.ample_rows
     # From these rows on, a gradient is less to move between cores than values and deltas are.
-    break_even = ceil_div(n_params, 2 * sum(architecture.sizes))
+    n_in, *widths = architecture.sizes
+    if request.updates and not small:  # threads that split the depth gather their own inputs
+        n_in //= tuning.own_inputs_discount
+    break_even = ceil_div(n_params, 2 * (n_in + sum(widths)))
     if small and n_chunks == 1:
         return clamp(ceil_div(break_even, 2), tuning.fewest_rows, tuning.ample_rows)
     if small:

@@ -31,6 +31,7 @@ class Tuning:
     ample_rows: int = 64  # fill the tiles, and make up for reading the weights once more
     small_chunk_rows: int = 128  # keep the cost of joining two chunks near 1%
     large_chunk_rows: int = 384  # the same, where the gradients come from memory
+    own_inputs_discount: int = 4  # inputs that cost as much to share as one unit, in an update
     max_block_rows: int = 512  # more gain nothing from the weights that they share
     packed_block_rows: int = 288  # enough when the weights are packed, and they stay in cache
     ensemble_block_rows: int = 256  # make up for fetching each member's weights in turn
