@@ -178,6 +178,8 @@ def test_another_spelling_predicts_the_same_or_is_refused_by_name(clean_model, s
         (["45,000", "120,500"], [45000, 120500]),
         (["12,34,567.5", "1'000.25"], [1234567.5, 1000.25]),
         (["-$5", "$-6", "\N{MINUS SIGN}7", "(8)"], [-5, -6, -7, -8]),
+        (["5.5-", "\N{FULLWIDTH DIGIT ONE}\N{FULLWIDTH FULL STOP}5"], [-5.5, 1.5]),
+        (["EUR 1,257E-01", "EUR 3"], [0.1257, 3]),
         (["5%", "7,5 %"], [5, 7.5]),
         (["12 kg", "1,5e3 KG"], [12, 1500]),
         (["1_000", "1,2,3", "."], [None, None, None]),

@@ -19,6 +19,7 @@ EPOCH = datetime.datetime(1970, 1, 1)
 ORDERS = {"day_first": "%d-%m-%Y", "month_first": "%m-%d-%Y", "year_first": "%Y-%m-%d"}
 OWN_OFFSETS = "own offsets"  # the zone of a column whose values have several, as across a summer
 QUARTER_HOUR = 900  # clocks change only at multiples of this
+DATETIME_RANGE = (-6.2e10, 2.5e11)  # seconds since 1970, well within Python's years 1 to 9999
 NO_YEAR = datetime.datetime(4, 1, 1)
 
 TIME_OF_DAY = re.compile(
@@ -166,7 +167,8 @@ class DateFormat:
                     "training had no such offset from UTC, so its local time is unknown"
                 )
         elif self.zone:
-            moment = moment.astimezone(_zone_named(self.zone))
+            with contextlib.suppress(OverflowError):  # 9999-12-31 often stands for "never"
+                moment = moment.astimezone(_zone_named(self.zone))
         return datetime.datetime.combine(moment.date(), moment.time())
 
     def _check_zoned(self, zoned: bool) -> None:
@@ -205,7 +207,8 @@ def seconds_since_1970(column: RawColumn) -> Array:
 
 def _offsets_at(utc_seconds: Array, zone_name: str) -> Array:
     zone = _zone_named(zone_name)
-    quarters, places = np.unique(np.nan_to_num(utc_seconds) // QUARTER_HOUR, return_inverse=True)
+    within_range = np.nan_to_num(utc_seconds).clip(*DATETIME_RANGE)
+    quarters, places = np.unique(within_range // QUARTER_HOUR, return_inverse=True)
     start = EPOCH.replace(tzinfo=datetime.UTC)
     moments = (start + datetime.timedelta(seconds=QUARTER_HOUR * q) for q in quarters.tolist())
     return np.asarray(np.array([_offset(moment.astimezone(zone)) for moment in moments])[places])

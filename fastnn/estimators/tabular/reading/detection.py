@@ -112,7 +112,7 @@ def _fit_format(column_type: str, values: list[Any]) -> Format:
 
 
 def _kind_of_value(value: Any) -> str:
-    """A "number", a "date", a "clock", a number with a "unit" in letters, or a "word"."""
+    """A "number", "date", "clock" or "bound", a number with a "unit" in letters, or a "word"."""
     if ClockFormat().parse(value) is not None:
         return "clock"
     amount = read_amount(value) if isinstance(value, str) else None
@@ -122,6 +122,8 @@ def _kind_of_value(value: Any) -> str:
         return "unit" if amount.unit.isalpha() else "number"
     if NumberFormat().parse(value) is not None:
         return "number"
+    if NumberFormat().parse_word(str(value)) is not None:
+        return "bound"
     return "date" if read_moment(value) else "word"
 
 
@@ -132,9 +134,12 @@ def _likely_kind(values: list[Any]) -> str:
     if kinds.count("unit") > FEW_VALUES:
         units = {getattr(read_amount(str(value)), "unit", "") for value in tried} - {""}
         kinds = ["number" if kind == "unit" and len(units) == 1 else kind for kind in kinds]
+    if "number" in kinds:
+        kinds = ["number" if kind == "bound" else kind for kind in kinds]
     for kind in ("number", "date", "clock"):
         count = kinds.count(kind)
-        if count == len(kinds) or (count > FEW_VALUES and count >= len(kinds) / 2):
+        enough = FEW_VALUES + 1 if kind == "number" else 2
+        if count == len(kinds) or count >= max(enough, len(kinds) / 2):
             return kind
     return "category"
 

@@ -1,6 +1,7 @@
 """Numbers, and numbers written as text: 1,200.50, 1.200,50 €, (35), 5% or 12 kg."""
 
 import re
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 from decimal import Decimal
@@ -20,7 +21,7 @@ OTHER_MARK = {".": ",", ",": "."}
 
 PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?inf(inity)?", re.IGNORECASE)
 AMOUNT = re.compile(
-    rf"(?P<sign>[-+]?)(?P<prefix>[{CURRENCIES}]?) ?(?P<inner_sign>-?)"
+    rf"(?P<sign>[-+]?)(?P<prefix>[{CURRENCIES}]|USD|EUR|GBP|CHF|) ?(?P<inner_sign>-?)"
     r"(?P<digits>[\d.,]([\d.,' ]*\d)?)(?P<exponent>[eE][-+]?\d+)?"
     rf" ?(?P<suffix>[%{CURRENCIES}]|[^\W\d_]{{1,12}}|)"
 )
@@ -29,7 +30,7 @@ DIGITS = {
     mark: re.compile(rf"([1-9]\d{{0,2}}([{other}' ]\d\d\d?)*[{other}' ]\d{{3}}|\d*)([{mark}]\d+)?")
     for mark, other in OTHER_MARK.items()
 }
-TO_ASCII = str.maketrans("\N{MINUS SIGN}\xa0\u202f\N{RIGHT SINGLE QUOTATION MARK}", "-  '")
+TO_ASCII = str.maketrans("\N{MINUS SIGN}\N{RIGHT SINGLE QUOTATION MARK}", "-'")
 BOUND = re.compile(r"[<>≤≥~]=?(.+)|(.+)\+")
 
 
@@ -45,9 +46,13 @@ class Amount(NamedTuple):
 
 
 def read_amount(text: str) -> Amount | None:
-    text = text.strip() if text.isascii() else text.translate(TO_ASCII).strip()
-    if text.startswith("(") and text.endswith(")"):  # an accountant's minus
+    if not text.isascii():  # it may have wide digits or narrow spaces
+        text = unicodedata.normalize("NFKC", text).translate(TO_ASCII)
+    text = text.strip()
+    if text.startswith("(") and text.endswith(")"):  # accountants have two ways to write a minus
         text = "-" + text[1:-1]
+    elif text.endswith("-"):
+        text = "-" + text[:-1]
     parts = AMOUNT.fullmatch(text)
     if parts is None:
         return None
@@ -55,7 +60,7 @@ def read_amount(text: str) -> Amount | None:
     digits, exponent = parts["digits"], parts["exponent"] or ""
     readings = {}
     for mark, pattern in DIGITS.items():
-        if pattern.fullmatch(digits):
+        if pattern.fullmatch(digits) and not (exponent and OTHER_MARK[mark] in digits):
             bare = digits.replace(OTHER_MARK[mark], "").replace(" ", "").replace("'", "")
             readings[mark] = float(sign + bare.replace(mark, ".") + exponent)
     return (
