@@ -13,7 +13,7 @@ PREPARING_SHARE = 0.4  # of the time, for reading and encoding
 CELLS_A_SECOND = 4e6  # numbers that a modest core reads and encodes
 TEXT_CELLS = 20  # the cost of a text that must be parsed, in numbers
 MIN_ROWS, MIN_CELLS = 500, 100_000  # a sample is never smaller than either
-ROWS_OF_A_CLASS = 20  # that a sample keeps, where it can
+ROWS_OF_A_CLASS, FEWEST_OF_A_CLASS = 20, 3  # that a sample keeps, where there are so many
 
 
 class Budget:
@@ -64,7 +64,7 @@ def sample_rows(
     chances = np.full(n_rows, size / n_rows) if weights is None else size * weights / weights.sum()
     if classes is not None:
         expected = np.bincount(classes, chances)
-        wanted = min(ROWS_OF_A_CLASS, max(size / len(expected), 5))
+        wanted = min(ROWS_OF_A_CLASS, max(size / len(expected), FEWEST_OF_A_CLASS))
         chances *= np.maximum(wanted / np.maximum(expected, 1e-300), 1)[classes]
     rows = np.flatnonzero(random.random(n_rows) < chances)
     given = 1.0 if weights is None else weights[rows]

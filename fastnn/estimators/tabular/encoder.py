@@ -94,18 +94,21 @@ def _fit_number(
         ends = rows[[x[rows].argmin(), x[rows].argmax()]]
         rows = np.append(rows[:: len(rows) // MAX_ROWS + 1], ends)
     rows = rows[np.argsort(x[rows])]
-    x, guide, weights = x[rows], evidence.guide[rows], evidence.weights[rows]
+    x, weights = x[rows], evidence.weights[rows]
 
     low, lower, median, upper, high = sorted_quantiles(x, weights, QUARTILES).tolist()
     spread = upper - lower or (high - low) / 2 or 1.0
-    knots = np.empty(0)
-    if n_quantiles > 1 or n_cuts:
-        quantiles = sorted_quantiles(x, weights, np.linspace(0, 1, n_quantiles + 1))
-        cuts = find_cuts(x, guide, weights, n_cuts) if n_cuts else []
-        knots = np.unique([*quantiles, *cuts, *(side for step in steps for side in step[:2])])
-        knots = knots[np.diff(knots, prepend=-np.inf) > 1 / HUGE]
+    without_ramps = Feature(np.array(scales), True, 0, median, spread, BEND, has_gaps)
+    if n_quantiles == 1 and not n_cuts:
+        return without_ramps
+
+    guide = evidence.guide[rows]
+    quantiles = sorted_quantiles(x, weights, np.linspace(0, 1, n_quantiles + 1))
+    cuts = find_cuts(x, guide, weights, n_cuts) if n_cuts else []
+    knots = np.unique([*quantiles, *cuts, *(side for step in steps for side in step[:2])])
+    knots = knots[np.diff(knots, prepend=-np.inf) > 1 / HUGE]
     if len(knots) < 3:  # the value says as much
-        return Feature(np.array(scales), True, 0, median, spread, BEND, has_gaps)
+        return without_ramps
 
     heights = np.full(len(knots) - 1, RAMP_SCALE / (len(knots) - 1) ** 0.5)
     for step in steps:
@@ -115,7 +118,7 @@ def _fit_number(
         for ramp in np.flatnonzero(np.diff(knots) > spread).tolist():
             rise = _rise(x, guide, weights, knots[ramp], knots[ramp + 1])
             heights[ramp] = max(heights[ramp], recipe.tail_scale * rise)
-    return Feature(np.append(scales, heights), True, 0, median, spread, BEND, has_gaps, knots)
+    return without_ramps._replace(scales=np.append(scales, heights), knots=knots)
 
 
 def _rise(x: Array, guide: Array, weights: Array, start: float, end: float) -> float:

@@ -28,7 +28,7 @@ from fastnn.estimators.tabular.task import Task
 from fastnn.model.network import Network
 
 USUAL_ROWS, USUAL_FEATURES = 5000, 16  # the table that `Recipe.flops` is for
-MANY_ROWS, LEAST_EPOCH_SHARE = 30_000, 1 / 3  # past so many, `min_epochs` falls towards this share
+MANY_ROWS, LEAST_EPOCH_SHARE = 30_000, 1 / 6  # past so many, `min_epochs` falls towards this share
 FLOPS = 6e10  # a second, on one thread; a guess that the clock corrects
 TRAINING_SHARE = 0.9  # of the time left after preparing; the blend takes the rest
 WORTHWHILE_VISITS = 400 * MAX_BATCH  # short of which fewer networks do better in the same time

@@ -1,5 +1,6 @@
 """The inputs' means and variances, and which of a wide table's features to start with."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,9 @@ class Moments(NamedTuple):
     signals: Array  # squared correlations with the guide, times the rows; noise gives about 1
 
 
-def input_moments(encoding: Encoding, features: Array, evidence: Evidence) -> Moments:
+def input_moments(
+    encoding: Encoding, features: Array, evidence: Evidence, check_time: Callable[[], None]
+) -> Moments:
     """Weighted, and from evenly spaced rows."""
     chosen = slice(None, None, len(features) // max(MAX_CELLS // encoding.n_inputs, MIN_ROWS) + 1)
     features, weights = features[chosen], as_evidence(evidence.weights[chosen])
@@ -33,7 +36,8 @@ def input_moments(encoding: Encoding, features: Array, evidence: Evidence) -> Mo
 
     means, squares = np.zeros((2, encoding.n_inputs))
     covariances = np.zeros((guide.shape[1], encoding.n_inputs))
-    for rows in row_tiles(len(features), encoding.n_inputs, 512):
+    for rows in row_tiles(len(features), encoding.n_inputs, 128):
+        check_time()
         inputs = encoding.inputs(features[rows])
         weighted = shares[rows, None] * inputs
         means += weighted.sum(axis=0)

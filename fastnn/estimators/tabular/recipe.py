@@ -60,7 +60,8 @@ class Recipe:
         """A large table is seen only a few times. Longer training then beats more networks."""
         if n_rows <= LARGE_ROWS:
             return self
-        return self._with_folds((self.n_trained_folds + 1) // 2, 1)
+        halved = self._with_folds((self.n_trained_folds + 1) // 2, 1)
+        return replace(halved, min_epochs=self.min_epochs)
 
     def _with_folds(self, n_folds: int, effort: float) -> Self:
         longer = effort * self.n_trained_folds / n_folds

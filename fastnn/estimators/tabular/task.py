@@ -164,8 +164,9 @@ def _prepare(
     features = schema.blank_features(len(rows))
     for position, _, span in schema.spans():
         columns[position].write_features(features[:, span])
+        budget.check()
     encoding, scales = fit_encoding(columns, features, evidence, recipe, budget.check)
-    means, variances, _ = moments = input_moments(encoding, features, evidence)
+    means, variances, _ = moments = input_moments(encoding, features, evidence, budget.check)
     scales = screened(scales, encoding, moments)
     return Task(schema, encoding, features, targets, weights, folds, scales, means, variances)
 
