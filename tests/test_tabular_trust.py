@@ -4,6 +4,7 @@ import itertools
 import subprocess
 import sys
 import types
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -138,6 +139,7 @@ def test_an_own_validation_set_calibrates(rng):
         ({"groups": [None, 1, 2] * 10}, "groups has missing"),
         ({"X_val": [[1]]}, "y_val is None"),
         ({"y_val": [1]}, "without X_val"),
+        ({"sample_weight_val": [1]}, "without X_val"),
         ({"X_val": [["x"]], "y_val": [1]}, "in X_val, column '0'"),
         ({"X_val": [[1]], "y_val": [7]}, "y_val has a class"),
     ],
@@ -288,6 +290,44 @@ def test_a_sample_keeps_category_means_in_scale(rng, ticking, monkeypatch):
     shop, effect = rng.integers(500, size=50_000), rng.normal(size=500)
     X, y = pd.DataFrame({"shop": pd.Categorical(shop)}), effect[shop] + rng.normal(0, 0.2, 50_000)
     assert regress(X, y, max_seconds=1000).score(X[:2000], y[:2000]) > 0.85
+
+
+# Effort and distillation
+
+
+def test_effort_buys_accuracy(rng):
+    X = rng.random((2500, 3))
+    y = np.sin(12 * X[:, 0] * X[:, 1]) + X[:, 2]
+    errors = [1 - regress(X[:500], y[:500], effort=e).score(X[500:], y[500:]) for e in (0.25, 4)]
+    assert errors[1] < errors[0] / 2
+
+
+def test_the_student_replaces_the_ensemble_only_if_it_agrees(rng):
+    X = rng.normal(size=(4000, 3))
+    y = X[:, 0] * X[:, 1] + rng.normal(size=4000)
+
+    def fit_with(**changes):
+        model = TabularRegressor(random_state=0)
+        model.recipe = replace(model.recipe, **changes)
+        return model.fit(X[:2000], y[:2000])
+
+    student, whole = fit_with(), fit_with(student=None)
+    assert list(map(len, student.model_.folds)) == [1] and len(whole.model_.folds) == 4
+    assert student.score(X[2000:], y[2000:]) > whole.score(X[2000:], y[2000:]) - 0.005
+    feeble = fit_with(student=replace(student.recipe.student, hidden=(1,)))
+    np.testing.assert_array_equal(feeble.predict(X), whole.predict(X))
+
+
+def test_a_rule_with_sharp_thresholds(rng):
+    X = rng.random((6000, 6))
+    y = np.where(X[:, 0] > 0.37, X[:, 1] > 0.61, X[:, 2] > 0.23)
+    assert classify(X[:3000], y[:3000]).score(X[3000:], y[3000:]) > 0.995
+
+
+def test_a_few_true_columns_among_very_many(rng):
+    X = rng.normal(size=(800, 600))
+    y = 2 * X[:, 0] + X[:, 1]
+    assert regress(X[:400], y[:400], effort=0.25).score(X[400:], y[400:]) > 0.9
 
 
 # Size and threads

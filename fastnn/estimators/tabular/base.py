@@ -51,13 +51,13 @@ class BaseTabular(SavedEstimator):
     def _read_rows(
         self, X: TableLike, y: TableLike, sample_weight: TableLike, suffix: str = ""
     ) -> tuple[Table, Array, Array | None]:
+        if X is None and suffix:
+            raise ValueError("y_val or sample_weight_val was given without X_val")
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y{suffix} to be passed, but the target "
                 f"y{suffix} is None"
             )
-        if X is None:
-            raise ValueError(f"y{suffix} was given without X{suffix}")
         table = Table.of(X)
         y = read_target(y, table.n_rows, "y" + suffix, "X" + suffix)
         if sample_weight is None:

@@ -80,7 +80,7 @@ class TabularClassifier(ClassifierMixin, BaseTabular):
             class_weights = self._class_weights(classes, indices, weights)
             targets = Targets(indices, len(classes), "cross_entropy", (), class_weights)
         validation = None
-        if X_val is not None or y_val is not None:
+        if any(given is not None for given in (X_val, y_val, sample_weight_val)):
             table_val, y_val, weights_val = self._read_rows(X_val, y_val, sample_weight_val, "_val")
             validation = _examples(table_val, self._like(targets, classes, y_val), weights_val)
         self._adopt(

@@ -100,7 +100,7 @@ class TabularRegressor(RegressorMixin, BaseTabular):
             return Targets(scale.to_outputs(columns), n_outputs, loss, quantiles)
 
         validation = None
-        if X_val is not None or y_val is not None:
+        if any(given is not None for given in (X_val, y_val, sample_weight_val)):
             table_val, y_val, weights_val = self._read_rows(X_val, y_val, sample_weight_val, "_val")
             if y_val.shape[1:] != y.shape[1:]:
                 raise ValueError(f"y has shape {y.shape}, but y_val has shape {y_val.shape}")
