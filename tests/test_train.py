@@ -191,6 +191,17 @@ def test_a_run_that_ends_before_its_overflow_has_still_diverged(solver):
     np.testing.assert_equal(whole_state(net), before)
 
 
+@pytest.mark.parametrize("solver", ["auto", "soap"])
+@pytest.mark.parametrize("patience", [None, 5])
+def test_so_has_one_that_trained_in_other_units(solver, patience):
+    net, X, Y = problem([4, 12, 12, 2], 50, "relu")
+    before, data = whole_state(net), (50 * X + 7, 10 * Y + 3)
+    options = {"learning_rate": 1e4, "max_iter": 1, "validation": data, "patience": patience}
+    with pytest.raises(fastnn.DivergenceError):
+        fastnn.train(net, *data, solver, **options)
+    np.testing.assert_equal(whole_state(net), before)
+
+
 @each_solver
 @pytest.mark.parametrize("error", [ZeroDivisionError, KeyboardInterrupt])
 @pytest.mark.parametrize("patience", [None, 99])

@@ -85,7 +85,7 @@ class Twin:
         self._agreed = self.network.params.copy(), params
 
     def follow_edits(self) -> None:
-        """Take over whatever a callback wrote into the user's network since `write`."""
+        """Take over whatever else was written into the user's network since `write`."""
         if self._agreed and not np.array_equal(self._agreed[1], self._original.network.params):
             self._read()
 

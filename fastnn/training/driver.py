@@ -48,6 +48,7 @@ class Driver:
         network, validator = self._network, self._validator
         # No solver changes the optimiser state that it was given, so that needs no copy.
         start = Checkpoint(network.params.copy(), network.optimizer_state)
+        first_params = self._twin.network.params.copy() if self._twin else start.params
         if label:
             from tqdm.auto import tqdm
 
@@ -57,7 +58,9 @@ class Driver:
             self._write()
             if validator and validator.best:
                 validator.best.restore(network)
-            if not self._twin and has_blown_up(self._solver.objective, start.params):
+                if self._twin:
+                    self._twin.follow_edits()
+            if has_blown_up(self._solver.objective, first_params):
                 validator = None  # even its best weights are ruined
                 raise diverged()
         except Exception:
