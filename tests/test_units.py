@@ -195,3 +195,20 @@ def test_the_rows_are_not_copied(solver):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < X.nbytes / 2
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+def test_inputs_whose_squares_are_beyond_float64(form):
+    X, y = air(300)
+    first, second = (fastnn.Network([2, 8, 1], "tanh", dtype="float64", seed=0) for _ in "ab")
+    extreme = form(X * [1e200, 1e-200])
+    fastnn.train(first, X, y, seed=0, max_iter=3)
+    fastnn.train(second, extreme, y, seed=0, max_iter=3)
+    assert_close(second.predict(extreme), first.predict(X), 1e-6)
+
+
+@pytest.mark.parametrize("of_y", [1e200, 1e-200])
+def test_targets_whose_loss_is_beyond_float64_are_refused(of_y):
+    X, y = air(300)
+    with pytest.raises(ValueError, match="beyond the range of float64: scale Y"):
+        fastnn.train(fastnn.Network([2, 8, 1], dtype="float64"), X, of_y * y)

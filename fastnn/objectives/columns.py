@@ -79,10 +79,18 @@ def moments(table: Rows, weights: Array) -> Moments:
         values = np.array(table, np.float64, order="C")  # so that the sums suit no one layout
         if not weights.all():
             values[shares == 0] = 0  # it may be NaN
+        unit = _unit_for(np.abs(values).max(axis=0))
+        values /= unit
         mean = np.einsum("ij,ij->j", shares, values)
         values -= mean
         variance = np.einsum("ij,ij,ij->j", shares, values, values)
-        return Moments(mean, np.sqrt(variance))
+        return Moments(unit * mean, unit * np.sqrt(variance))
+
+
+def _unit_for(largest: Array) -> Array:
+    """Powers of two, which divide exactly, and keep each column's squares in float64's range."""
+    unit: Array = np.ldexp(0.5, np.frexp(largest)[1])
+    return unit
 
 
 def robust_moments(table: Array, weights: Array, levels: tuple[float, float]) -> Moments:
@@ -99,12 +107,16 @@ def robust_moments(table: Array, weights: Array, levels: tuple[float, float]) ->
 def _sparse_moments(table: Rows, row_shares: Array) -> Moments:
     columns, values, shares = _entries(table, row_shares)
     n_rows, n_columns = table.shape
+    largest = np.zeros(n_columns)
+    np.maximum.at(largest, columns, np.abs(values))
+    unit = _unit_for(largest)
+    values = values / unit[columns]
     mean = np.bincount(columns, shares * values, n_columns).astype(np.float64)
     of_entries = np.bincount(columns, shares * (values - mean[columns]) ** 2, n_columns)
     # In a full column, what rounding leaves of the zeros' share could outweigh the entries.
     has_zeros = np.bincount(columns, minlength=n_columns) < n_rows
     share_of_zeros = has_zeros * np.maximum(1 - np.bincount(columns, shares, n_columns), 0)
-    return Moments(mean, np.sqrt(of_entries + share_of_zeros * mean**2))
+    return Moments(unit * mean, unit * np.sqrt(of_entries + share_of_zeros * mean**2))
 
 
 def share_unequal(table: Rows, weights: Array, levels: Array) -> Array:

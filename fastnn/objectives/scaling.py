@@ -181,7 +181,13 @@ def _with_targets(
     logits = targets
     if architecture.loss == "poisson":
         logits = Scale(np.log(spread), np.ones_like(spread))
-    factors = spread**2 if architecture.loss in ("squared_error", "huber") else spread
+    with np.errstate(over="ignore"):
+        factors = spread**2 if architecture.loss in ("squared_error", "huber") else spread
+    if not np.finfo(np.float64).tiny <= factors.max() < np.inf:
+        raise ValueError(
+            f"the errors on Y are of about {spread.max():.3g}, so their loss is beyond the range "
+            "of float64: scale Y"
+        )
     typical = factors  # each output's loss, when it is off by its spread
     if architecture.loss == "huber":
         typical = spread * np.minimum(spread, architecture.huber_delta)
@@ -198,8 +204,9 @@ def _saturates(network: Network, inputs: Scale) -> bool:
     """Whether most of the first layer's units get sums far beyond the bend of any activation."""
     weights = network.weights[0]
     means = np.einsum("i,ij->j", inputs.shift, weights) + network.biases[0]
-    variances = np.einsum("i,ij,ij->j", inputs.spread**2, weights, weights)
-    return bool(network.activations and np.median(means**2 + variances) > FAR**2)
+    with np.errstate(over="ignore"):
+        variances = np.einsum("i,ij,ij->j", inputs.spread**2, weights, weights)
+        return bool(network.activations and np.median(means**2 + variances) > FAR**2)
 
 
 def _warn_of_unsuited_weights(symptom: str) -> None:
