@@ -212,3 +212,21 @@ def test_targets_whose_loss_is_beyond_float64_are_refused(of_y):
     X, y = air(300)
     with pytest.raises(ValueError, match="beyond the range of float64: scale Y"):
         fastnn.train(fastnn.Network([2, 8, 1], dtype="float64"), X, of_y * y)
+
+
+@each_solver
+@pytest.mark.parametrize("value", [0, 3e-9, -7e8])
+def test_a_constant_target_is_predicted_exactly(solver, value):
+    X, _ = air(300)
+    net = fastnn.Network([2, 8, 1], seed=0)
+    fastnn.train(net, X, np.full(300, value), solver, max_iter=5)
+    np.testing.assert_allclose(net.predict(X), value, rtol=1e-6)
+
+
+@each_solver
+def test_a_constant_target_does_not_drown_the_others(solver):
+    X, y = air()
+    net = fastnn.Network([2, 16, 2], "tanh", seed=0)
+    fastnn.train(net, X, np.column_stack([y, np.full(len(y), 1e6)]), solver, **SHORT[solver])
+    assert r2_score(y, net.predict(X)[:, 0]) > 0.999
+    np.testing.assert_allclose(net.predict(X)[:, 1], 1e6, rtol=1e-6)

@@ -59,6 +59,7 @@ class Scaling(NamedTuple):
     loss_factors: Array  # (n_out,): each output's loss, over its loss in the new units
     loss_scale: float  # the size of a typical loss
     constant_inputs: Array  # (n_in,), boolean
+    constant_outputs: Array  # (n_out,), boolean: a logit of zero, in the new units, is exact
 
 
 def choose_scaling(objective: BaseObjective, tolerance: float, drawn: bool) -> Scaling | None:
@@ -70,14 +71,26 @@ def choose_scaling(objective: BaseObjective, tolerance: float, drawn: bool) -> S
     sample = objective.sample(min(max(TILE_ELEMENTS // n_in, SAMPLE_ROWS[0]), SAMPLE_ROWS[1]))
     of_inputs, of_targets = objective.ranges()
     unchanged = Scale.unchanged(n_out)
-    constant = _is_constant(of_inputs, sample.X.dtype)
-    scaling = Scaling(Scale.unchanged(n_in), unchanged, unchanged, np.ones(n_out), 1.0, constant)
+    scaling = Scaling(
+        inputs=Scale.unchanged(n_in),
+        targets=unchanged,
+        logits=unchanged,
+        loss_factors=np.ones(n_out),
+        loss_scale=1.0,
+        constant_inputs=_is_constant(of_inputs, sample.X.dtype),
+        constant_outputs=np.zeros(n_out, bool),
+    )
     regresses = objective.own_loss is None and not LOSSES[objective.network.loss].classifies
     changes_targets = False
     if regresses:
         targets = _target_scale(objective, sample, of_targets, drawn)
-        if changes_targets := not targets.is_within(tolerance):
+        constant = _is_constant(of_targets, sample.Y.dtype)
+        if objective.network.loss == "poisson":
+            constant &= of_targets.low > 0  # no logit gives a rate of zero
+        changes_targets = not targets.is_within(tolerance) or (drawn and bool(constant.any()))
+        if changes_targets:
             scaling = _with_targets(scaling, targets, objective, sample)
+            scaling = scaling._replace(constant_outputs=constant)
     inputs = _input_scale(objective, sample, of_inputs, scaling.loss_scale, drawn)
     if not inputs.is_within(tolerance):
         if not drawn and _saturates(objective.network, inputs):
@@ -127,6 +140,11 @@ def _target_scale(objective: BaseObjective, sample: Dataset, ranges: Ranges, dra
     shift, spread = _standard("Y", moments(Y, weights), ranges, Y.dtype, network.dtype, drawn)
     if network.loss == "poisson":  # a rate can be scaled, but not shifted
         return Scale(np.zeros_like(shift), np.where(shift > 0, shift, spread))
+    # A constant's size says nothing of its errors, and must not outweigh the targets that vary.
+    constant = _is_constant(ranges, Y.dtype)
+    if drawn and not constant.all():
+        like_the_others = np.maximum(spread[~constant].max(), ranges.high - ranges.low)
+        spread = np.where(constant, like_the_others, spread)
     measure: Callable[[Array, Array], Moments] = moments
     if network.loss in ROBUST_LOSSES:  # chosen to ignore wild targets, which must not set the scale
         levels = (0.25, 0.75, *network.architecture.quantiles)
@@ -139,7 +157,7 @@ def _target_scale(objective: BaseObjective, sample: Dataset, ranges: Ranges, dra
         with np.errstate(all="ignore"):
             errors = measure(network.predict(sample.X) - Y.astype(np.float64), weights)
             distance = np.hypot(errors.mean, errors.deviation)
-        if (distance > FAR * spread)[~_is_constant(ranges, Y.dtype)].any():
+        if (distance > FAR * spread)[~constant].any():
             _warn_of_unsuited_weights("outputs are far from the targets")
         spread = np.where(np.isfinite(distance), np.maximum(spread, distance), spread)
     return Scale(shift, spread)

@@ -26,8 +26,11 @@ class Twin:
         # Both networks' parameters when they last agreed. A random start is simply read as being
         # in the new units, and then the user's network has yet to follow.
         self._agreed: tuple[Array, Array] | None = None
-        if drawn:  # the data says nothing of a constant input, which may yet vary in later rows
+        if drawn:
+            # The data says nothing of a constant input, which may yet vary in later rows.
             self.network.weights[0][scaling.constant_inputs] = 0
+            self.network.weights[-1][:, scaling.constant_outputs] = 0
+            self.network.biases[-1][scaling.constant_outputs] = 0
         else:
             self._read()
         self.objective = self.restate(original)
