@@ -1,6 +1,7 @@
 """Single steps, against `train` and against steps worked by hand."""
 
 import copy
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -70,6 +71,34 @@ def test_it_saves_copies_and_takes_turns_with_train(tmp_path):
     fastnn.Stepper(net).step(X, Y)
     fastnn.train(twin, X, Y, "adam", max_iter=5)
     assert_close(net.params, twin.params, 1e-13)
+
+
+def test_a_pickle_names_only_public_classes_and_goes_on():
+    net, X, Y = problem([5, 20, 3], 70)
+    stepper = fastnn.Stepper(net, "sgd", l2=1, frozen=[0], dropout=0.2, momentum=0.5, resume=False)
+    stepper.step(X, Y)
+    stepper.learning_rate, stepper.mean_weight = 0.03, 2
+    pickled = pickle.dumps((stepper, net))
+    assert b"fastnn." not in pickled
+    its_stepper, twin = pickle.loads(pickled)
+    assert its_stepper.step(X, Y) == stepper.step(X, Y)
+    np.testing.assert_array_equal(twin.params, net.params)
+
+
+def test_a_misspelt_setting_is_an_error():
+    net = fastnn.Network([2, 1])
+    with pytest.raises(AttributeError):
+        fastnn.Stepper(net).lr = 0.1
+    with pytest.raises(ValueError, match="learning_rate"):
+        fastnn.Stepper(net, lr=0.1)
+
+
+def test_a_refused_seed_leaves_the_optimizer():
+    net = fastnn.Network([2, 1])
+    fastnn.Stepper(net).step([[0, 1]], [1])
+    with pytest.raises(ValueError, match="negative"):
+        fastnn.Stepper(net, resume=False, seed=-1)
+    assert net.optimizer_state.n_steps == 1
 
 
 def spoilt(values, value):

@@ -41,6 +41,14 @@ class NetworkKeys(TypedDict):
     optimizer: OptimizerKeys | None
 
 
+class StepperKeys(TypedDict):
+    """Only in pickles: the constructor's arguments. The optimiser's state is the network's."""
+
+    net: Any  # the Network itself, so that one pickled beside the stepper stays the one it trains
+    solver: str
+    options: dict[str, Any]
+
+
 class PredictorKeys(TypedDict):
     """Only pickles hold these."""
 

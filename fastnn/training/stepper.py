@@ -1,7 +1,7 @@
 """One update at a time, for loops that the user runs."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import fields
 from typing import Any, NoReturn
 
@@ -12,6 +12,8 @@ from fastnn.backends.config import settings
 from fastnn.model.dataset import as_dataset, frozen_layers
 from fastnn.model.network import Network
 from fastnn.model.passes import passes_of, require_finite
+from fastnn.model.saved_keys import StepperKeys
+from fastnn.model.state import Saved
 from fastnn.solvers.descent import new_optimizer
 from fastnn.solvers.protocol import diverged
 from fastnn.solvers.rules import AdamOptions, SgdOptions, UpdateOptions
@@ -22,7 +24,7 @@ from fastnn.support.options import check_choice, check_flag, check_number
 OPTIONS: dict[str, type[UpdateOptions]] = {"adam": AdamOptions, "sgd": SgdOptions}
 
 
-class Stepper:
+class Stepper(Saved):
     """Updates `net` in place with "adam" or "sgd", on batches of any size.
 
     Its state is `net.optimizer_state`, so it is saved with the network. It goes on from the state
@@ -31,6 +33,26 @@ class Stepper:
     """
 
     __module__ = "fastnn"
+    # With slots, a misspelt `stepper.lr = 0.1` is an error.
+    __slots__ = (
+        "__weakref__",
+        "_awaited",
+        "_frozen",
+        "_is_plain",
+        "_l2",
+        "_label_smoothing",
+        "_mean_weight",
+        "_n_threads",
+        "_native",
+        "_net",
+        "_optimizer",
+        "_options",
+        "_rate",
+        "_rule",
+        "_seed",
+        "_settings",
+        "_solver",
+    )
     _awaited: tuple[int, ...] | None  # the shape of the logits that await their `backward`
 
     def __init__(
@@ -50,13 +72,14 @@ class Stepper:
         if not isinstance(net, Network):
             raise TypeError(f"net must be a fastnn.Network, got {type(net).__name__}")
         kind = OPTIONS[check_choice("solver", solver, OPTIONS)]
-        own = [option.name for option in fields(kind)]
+        own = ["learning_rate", *(option.name for option in fields(kind))]
         if unknown := options.keys() - own:
             raise ValueError(
                 f"a Stepper has no option {min(unknown)!r} for {solver}, whose own options are "
                 f"{', '.join(sorted(own))}"
             )
         self._net, self._solver, self._seed = net, solver, seed
+        self._options = options
         self._rule = kind(**options).update_rule(net)
         self._rule.penalty = self._l2 = check_number("l2", l2)
         self._rule.penalty_per_batch = True
@@ -66,7 +89,7 @@ class Stepper:
         self.mean_weight = mean_weight
         require_finite(net, "net.params", net.params, locate=False)
         if not check_flag("resume", resume):
-            net.optimizer_state = None
+            net.optimizer_state = new_optimizer(net, solver, seed)
         self._open()
 
     @property
@@ -90,7 +113,7 @@ class Stepper:
 
     def step(self, X: TableLike, Y: TableLike, sample_weight: TableLike = None) -> float:
         """One update on these rows, under the network's loss. Returns their loss from before it."""
-        if self._net.optimizer_state is not self._state or settings() is not self._settings:
+        if self._net.optimizer_state is not self._optimizer or settings() is not self._settings:
             self._open()
         loss = None
         if sample_weight is None and self._is_plain:
@@ -101,7 +124,7 @@ class Stepper:
 
     def forward(self, X: TableLike) -> Array:
         """The logits, (n_rows, n_out), after any dropout. Leave X as it is until `backward`."""
-        if self._net.optimizer_state is not self._state or settings() is not self._settings:
+        if self._net.optimizer_state is not self._optimizer or settings() is not self._settings:
             self._open()
         self._awaited = None
         logits = self._native.forward(X, self._n_threads) if type(X) is ndarray else None
@@ -116,7 +139,9 @@ class Stepper:
 
     def backward(self, d_logits: TableLike) -> None:
         """One update, from the derivative of the batch's whole loss by the logits of `forward`."""
-        if self._net.optimizer_state is not self._state:  # something else has trained the network
+        if (
+            self._net.optimizer_state is not self._optimizer
+        ):  # something else has trained the network
             self._open()
         penalty = self._native.backward(d_logits, self._rate, self._n_threads)
         if penalty is None:
@@ -127,12 +152,22 @@ class Stepper:
         if not math.isfinite(penalty):
             self._diverge()
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_native": None, "_settings": None, "_state": None}
+    def _state(self) -> StepperKeys:
+        options = self._options | {
+            "learning_rate": self._rate,
+            "l2": self._l2,
+            "label_smoothing": self._label_smoothing,
+            "mean_weight": self._mean_weight,
+            "frozen": sorted(self._frozen),
+            "seed": self._seed,
+        }
+        return {"net": self._net, "solver": self._solver, "options": options}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._open()
+    def _restore(self, state: StepperKeys) -> None:
+        Stepper.__init__(self, state["net"], state["solver"], **state["options"])
+
+    def _covered_attributes(self) -> Collection[str]:
+        return Stepper.__slots__
 
     def _open(self) -> None:
         """Tie the backend's stepper to the network's present state, and to the present settings."""
@@ -143,7 +178,7 @@ class Stepper:
         self._native: interface.Stepper = passes.stepper(
             self._rule, net.optimizer_state, self._frozen
         )
-        self._state, self._settings = net.optimizer_state, settings()
+        self._optimizer, self._settings = net.optimizer_state, settings()
         self._awaited = None
 
     def _step_with_checks(self, X: TableLike, Y: TableLike, sample_weight: TableLike) -> float:
@@ -169,7 +204,7 @@ class Stepper:
         return values.reshape(self._awaited)
 
     def _diverge(self) -> NoReturn:
-        moments = self._state.velocity, self._state.variance
+        moments = self._optimizer.velocity, self._optimizer.variance
         if not all(moment is None or all_finite(moment) for moment in moments):
             self._net.optimizer_state = None
         raise diverged()
