@@ -89,6 +89,21 @@ def test_pytorch_s_own_order_counts_unless_the_numbers_disagree():
         fastnn.from_state_dict(nn.ModuleDict(chain([4] * 3, "fc2", "fc1")[0]).state_dict(), "tanh")
 
 
+@pytest.mark.parametrize(
+    ("widths", "names"),
+    [([2, 5, 2], ["decoder", "encoder"]), ([4] * 4, ["hidden", "fc_in", "outputLayer"])],
+)
+def test_names_that_contradict_pytorch_s_order_leave_it_in_doubt(widths, names):
+    state = nn.ModuleDict(chain(widths, *names)[0]).state_dict()
+    with pytest.raises(ValueError, match="certain order"):
+        fastnn.from_state_dict(state, "tanh")
+
+
+def test_from_torch_refuses_an_option_that_would_change_the_function():
+    with pytest.raises(ValueError, match="residual cannot be given"):
+        fastnn.from_torch(chain([4] * 4, "a", "b", "c")[1], residual=True)
+
+
 def trained(*modules):
     """In float64, with running statistics and gains that are not their defaults."""
     model = nn.Sequential(*modules).double()

@@ -170,6 +170,8 @@ def from_torch(model: Any, loss: str | None = None, **options: Any) -> Network:
             f"expected a torch.nn.Sequential, got a {type(model).__name__}; from_state_dict takes "
             "a state dict"
         )
+    if fixed := options.keys() & {"activation", "residual", "layer_norm"}:
+        raise ValueError(f"{min(fixed)} cannot be given: the modules say what the layers are")
     reader = _Reader()
     for module in _flattened(model, "model"):
         reader.read(module)
