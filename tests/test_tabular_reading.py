@@ -381,3 +381,19 @@ def test_dictionaries_are_rows(clean_model):
     for lacking in (rows, rows[1]):
         with pytest.raises(ValueError, match=r"lacks .*'rooms'"):
             clean_model.predict(lacking)
+
+
+def test_a_key_that_the_first_row_lacks_is_not_dropped():
+    rows = [{"area": 50}, {"area": 60, "town": "Bath"}]
+    with pytest.raises(ValueError, match="lacks the column 'town'"):
+        fit(rows, [1, 2])
+
+
+def test_keys_and_record_batches_never_go_by_position():
+    X = np.random.default_rng(0).normal(size=(50, 2))
+    unnamed = fit(X, X[:, 0])
+    assert unnamed.predict({1: 0.0, 0: 2.0}) == unnamed.predict([[2.0, 0.0]])
+    with pytest.raises(ValueError, match=r"lacks columns .*\['0', '1'\]"):
+        unnamed.predict({"b": 0.0, "a": 2.0})
+    named = fit(pd.DataFrame(X, columns=["a", "b"]), X[:, 0])
+    assert named.predict(pa.record_batch({"b": [0.0], "a": [2.0]})) == named.predict([[2.0, 0.0]])

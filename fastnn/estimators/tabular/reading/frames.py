@@ -4,6 +4,7 @@ import datetime
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Self
 
 import narwhals.stable.v2 as nw
@@ -47,6 +48,7 @@ class Table:
     column: Callable[[str], RawColumn]
     rows: Callable[[], Iterable[Sequence[Any]]]  # each in the order of `names`
     take: Callable[[Any], "Table"]  # the rows in a slice, or in an array of row numbers
+    ordered: bool = True  # the order of a dictionary's keys says nothing about its columns
 
     @classmethod
     def of(cls, X: TableLike) -> "Table":
@@ -56,6 +58,8 @@ class Table:
             )
         if nw.dependencies.is_into_dataframe(X):
             return cls._of_frame(_as_frame(X))
+        if hasattr(X, "__arrow_c_stream__") and hasattr(X, "schema"):  # such as a record batch
+            return cls.of(nw.from_arrow(X, backend="pyarrow").to_native())
         if isinstance(X, Mapping):
             return cls._of_records(_as_records(X))
         if isinstance(X, (list, tuple)) and X and isinstance(X[0], Mapping):
@@ -91,9 +95,10 @@ class Table:
 
     @classmethod
     def _of_records(cls, records: Sequence[Mapping[Any, Any]]) -> Self:
-        keys = {str(key): key for key in records[0]}
+        every_key = chain.from_iterable(row for row in records if isinstance(row, Mapping))
+        keys = {str(key): key for key in dict.fromkeys(every_key)}
         if not keys:
-            raise ValueError("X is empty: its first row has no columns")
+            raise ValueError("X is empty: its rows have no columns")
 
         def column(name: str) -> RawColumn:
             key = keys[name]
@@ -110,7 +115,7 @@ class Table:
         def rows() -> list[list[Any]]:
             return [[record[key] for key in keys.values()] for record in records]
 
-        return cls(list(keys), True, len(records), column, rows, take)
+        return cls(list(keys), True, len(records), column, rows, take, ordered=False)
 
 
 def holds_columns(X: Mapping[Any, Any]) -> bool:

@@ -193,8 +193,9 @@ class Schema:
         return ColumnReport({column.name: column.describe() for column in self.columns})
 
     def read(self, table: Table, reader: str) -> Array:
-        """(n_rows, n_features). Columns go by name where both sides have names."""
-        own_names, by_name = [column.name for column in self.columns], self.named and table.named
+        """(n_rows, n_features). Columns go by name in dictionaries, or if both sides have names."""
+        own_names = [column.name for column in self.columns]
+        by_name = (self.named and table.named) or not table.ordered
         names = own_names if by_name else table.names  # X's name for each of the columns
         if by_name:
             given = set(table.names)
