@@ -14,6 +14,8 @@ import pytest
 from fastnn import TabularRegressor
 from fastnn.estimators.tabular.reading.clock_format import read_clock
 from fastnn.estimators.tabular.reading.date_format import DateFormat
+from fastnn.estimators.tabular.reading.detection import read_drafts
+from fastnn.estimators.tabular.reading.frames import Table
 from fastnn.estimators.tabular.reading.number_format import NumberFormat
 
 N_ROWS = 300
@@ -25,6 +27,11 @@ def fit(X, y, **options):
 
 def column(name, values):
     return pd.DataFrame({name: values})
+
+
+def numbers_read(values, column_type=""):
+    (draft,) = read_drafts(Table.of(column("x", values)), {"x": column_type})
+    return draft.numbers
 
 
 def listings(seed):
@@ -182,6 +189,13 @@ def test_another_spelling_predicts_the_same_or_is_refused_by_name(clean_model, s
         (["EUR 1,257E-01", "EUR 3"], [0.1257, 3]),
         (["5%", "7,5 %"], [5, 7.5]),
         (["12 kg", "1,5e3 KG"], [12, 1500]),
+        (["$(1,200.50)", "$ (3)", "\N{EN DASH}$4"], [-1200.5, -3, -4]),
+        (["R$ 1.200,50", "R$ 3"], [1200.5, 3]),
+        (["1 month", "2 months"], [1, 2]),
+        (["70 m²", "80.5 m2"], [70, 80.5]),
+        (["-3°C", "5 °C"], [-3, 5]),
+        (["50 km/h"], [50]),
+        (["5 (kg)"], [None]),
         (["1_000", "1,2,3", "."], [None, None, None]),
     ],
 )
@@ -238,6 +252,13 @@ def test_whole_numbers_are_codes_only_if_neighbours_are_unrelated(spell):
         ("-0:30", -1800),
         ("-1 days +23:00:00", -3600),
         ("1 day, 0:00:02", 86402),
+        ("2.30 pm", 52200),
+        ("14h30", 52200),
+        ("2h 5min", 7500),
+        ("P1DT1H0.5S", 90000.5),
+        ("PT5M", 300),
+        ("P5M", None),
+        ("90", None),
         ("12:61", None),
         ("Graham", None),
     ],
@@ -246,9 +267,41 @@ def test_clock_times(text, seconds):
     assert read_clock(text) == seconds
 
 
-@pytest.mark.parametrize("text", ["May", "May 5", "1.2.3", "31/02/2020", "Room 2020", "3/4"])
+@pytest.mark.parametrize(
+    "text",
+    ["May", "May 5", "1.2.3", "31/02/2020", "Room 2020", "3/4", "12-3456", "10:30", 1601011200000],
+)
 def test_what_is_no_date(text):
     assert DateFormat("day_first").parse(text) is None
+
+
+@pytest.mark.parametrize(
+    ("pattern", "step"),
+    [
+        *(
+            (day, "3D")
+            for day in ["%Y%m%d", "%d %m %Y", "%d.%m.%Y.", "%Y. %m. %d.", "%Y年%m月%d日"]
+        ),
+        *((month, "MS") for month in ["%b-%y", "%m-%Y"]),
+        *((quarter, "QS") for quarter in ["%YQ{quarter}", "Q{quarter} %Y"]),
+        ("%d%b%Y:%H:%M:%S", "1000min"),
+        ("%H:%M %d/%m/%Y", "1000min"),
+        ("%m/%d/%Y - %H:%M", "1000min"),
+        ("%Y%m%d%H%M%S", "1000min"),
+    ],
+)
+def test_rarer_spellings_of_dates(pattern, step):
+    moments = pd.date_range("2020-01-01", periods=40, freq=step)
+    texts = [moment.strftime(pattern.format(quarter=moment.quarter)) for moment in moments]
+    np.testing.assert_array_equal(numbers_read(texts), numbers_read(moments))
+
+
+def test_times_are_found_in_other_dtypes_and_units():
+    days = pd.date_range("2020-01-01", periods=40)
+    np.testing.assert_array_equal(numbers_read(pd.Categorical(days)), numbers_read(days))
+    assert numbers_read([20200101, None], "date")[0] == numbers_read(days)[0]
+    assert numbers_read(["1h 30m", "2h 5m", "45m"]).tolist() == [5400, 7500, 2700]
+    assert numbers_read([f"{metres} m" for metres in range(20)]).tolist() == list(range(20))
 
 
 def test_day_against_month_is_never_guessed():

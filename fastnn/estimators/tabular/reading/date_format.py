@@ -23,12 +23,17 @@ DATETIME_RANGE = (-6.2e10, 2.5e11)  # seconds since 1970, well within Python's y
 NO_YEAR = datetime.datetime(4, 1, 1)
 
 TIME_OF_DAY = re.compile(
-    rf"(?:T|,? +(?:at )?){CLOCK} ?(?P<utc>Z|UTC|GMT)?(?P<offset>[-+]\d\d(:?\d\d)?)?", re.IGNORECASE
+    rf"(?:^|[T_]|(?<=\d{{4}}):|,? +(?:at |- )?){CLOCK}"
+    r" ?(?P<utc>Z|UTC|GMT)?(?P<offset>[-+]\d\d(:?\d\d)?)?",
+    re.IGNORECASE,
 )
-THREE_NUMBERS = re.compile(r"\d{1,2}([-/.]) ?\d{1,2}\1 ?(\d\d|\d{4})")
+THREE_NUMBERS = re.compile(r"(?<![\d:.])\d{1,2}([-/.]| (?=\d\d? \d{4})) ?\d{1,2}\1 ?(\d\d|\d{4})")
+YEAR_FIRST = re.compile(r"(\d{4})[-/. 年년] ?(\d\d?)[-/. 月월] ?(\d\d?)[日일]?")
+QUARTER = re.compile(r"(\d{4})[- ]?Q([1-4])|Q([1-4])[- /](\d{4})", re.IGNORECASE)
+SHORT_MONTH = re.compile(r"[a-zA-Z]{3}-\d\d")  # Mar-24, as spreadsheets write March 2024
 # What dateutil gets: a leading year, a month and a year, or a month's name. It would make a date
 # of nearly anything else too.
-UNAMBIGUOUS = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d{4}[-/]\d\d|\d\d?/\d{4}|.*[a-zA-Z]{3}.*")
+UNAMBIGUOUS = re.compile(r"\d{4}-\d\d?-\d\d?|\d{4}[-/]\d\d|\d\d?[-/](19|20)\d\d|.*[a-zA-Z]{3}.*")
 
 
 class _FixedCentury(parser.parserinfo):
@@ -40,12 +45,22 @@ class _FixedCentury(parser.parserinfo):
 DATE_PARSER = parser.parser(_FixedCentury())
 
 
+def _respelt(text: str) -> str:
+    """A day, a month or a quarter, in a spelling that dateutil knows."""
+    if parts := YEAR_FIRST.fullmatch(text):
+        return "-".join(parts.groups())
+    if parts := QUARTER.fullmatch(text):
+        year, quarter = parts[1] or parts[4], int(parts[2] or parts[3])
+        return f"{year}-{3 * quarter - 2}-1"
+    return f"01-{text}" if SHORT_MONTH.fullmatch(text) else text
+
+
 @functools.lru_cache(1 << 15)
 def _read_day(text: str) -> dict[str, datetime.datetime]:
     """Its midnight, by each order of day, month and year in which it can be read."""
-    readings = {}
+    text, readings = _respelt(text.removesuffix(".")), {}
     if parts := THREE_NUMBERS.fullmatch(text):
-        dashed = text.replace(parts[1], "-").replace(" ", "")
+        dashed = "-".join(re.findall(r"\d+", text))
         for order, pattern in ORDERS.items():
             with contextlib.suppress(ValueError):
                 year = "%Y" if len(parts[2]) == 4 else "%y"
@@ -73,6 +88,9 @@ def read_moment(value: Any) -> dict[str, datetime.datetime]:
 
 
 def _read_text(text: str) -> dict[str, datetime.datetime]:
+    if text.isdecimal() and len(text) > 8:
+        # Python takes any digit for the T, and so finds a date in some counts of milliseconds.
+        return _read_text(f"{text[:8]}T{text[8:]}") if len(text) == 14 else {}
     with contextlib.suppress(ValueError):
         return dict.fromkeys(ORDERS, datetime.datetime.fromisoformat(text))
     # Days repeat far more often than moments do, so they are parsed apart, and remembered.
@@ -92,7 +110,7 @@ def _read_text(text: str) -> dict[str, datetime.datetime]:
 
 
 def _separator(value: Any) -> str:
-    parts = THREE_NUMBERS.match(value.strip()) if isinstance(value, str) else None
+    parts = THREE_NUMBERS.search(value) if isinstance(value, str) else None
     return parts[1] if parts else ""
 
 
@@ -143,7 +161,9 @@ class DateFormat:
 
     def parse(self, value: Any) -> float | None:
         """None for what is no date."""
-        readings = read_moment(str(value) if isinstance(value, (int, np.integer)) else value)
+        if isinstance(value, (int, float, np.number)) and not isinstance(value, np.timedelta64):
+            value = str(value).removesuffix(".0")  # 20240301, which a gap makes a float
+        readings = read_moment(value)
         if not readings:
             return None
         if self.order in readings and self.separator in ("", _separator(value)):

@@ -1,6 +1,7 @@
 """Decides from a column's values whether it holds numbers, dates, clock times or categories."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,7 +12,7 @@ from fastnn.estimators.tabular.reading.clock_format import ClockFormat
 from fastnn.estimators.tabular.reading.date_format import ORDERS, DateFormat, read_moment
 from fastnn.estimators.tabular.reading.frames import RawColumn, Table
 from fastnn.estimators.tabular.reading.labels import as_label
-from fastnn.estimators.tabular.reading.number_format import NumberFormat, read_amount
+from fastnn.estimators.tabular.reading.number_format import SIGNS, NumberFormat, read_amount
 from fastnn.estimators.tabular.reading.schema import Column, Format, number_in_word
 from fastnn.estimators.tabular.reading.values import distinct, is_gap_word, is_missing
 from fastnn.support.arrays import Array
@@ -24,6 +25,7 @@ N_VALUES_TRIED = 200  # to find the kind; the format is then fitted to all
 FEW_VALUES = 12  # up to this many numbers among words are just more categories
 MAX_LONE_WORDS = 10  # words seen once. More, in over 1% of the rows, promise yet others later
 EXACT_DIGITS = 15  # of a float64
+DATE_IN_DIGITS = re.compile(r"(19|20)\d{6}(\d{6})?")  # 20240301, perhaps with its time
 
 
 @dataclass
@@ -82,7 +84,11 @@ def _read_draft(name: str, raw: RawColumn, declared: str) -> Draft:
 
     found, places = raw.distinct()
     present = [value for value in found if not (is_missing(value) or is_gap_word(value))]
-    column_type = declared or ("category" if raw.categorical else _likely_kind(present))
+    column_type = declared or _likely_kind(present)
+    if raw.categorical and not declared:
+        # Times that hardly repeat would teach nothing as categories.
+        are_times = column_type != "number" and len(present) > max(len(places) / 2, FEW_VALUES)
+        column_type = column_type if are_times else "category"
     if column_type != "category":
         format = _fit_format(column_type, present)
         column = Column(name, _kind_of_type(column_type), format)
@@ -113,13 +119,15 @@ def _fit_format(column_type: str, values: list[Any]) -> Format:
 
 def _kind_of_value(value: Any) -> str:
     """A "number", "date", "clock" or "bound", a number with a "unit" in letters, or a "word"."""
+    amount = read_amount(value) if isinstance(value, str) else None
+    if amount and amount.unit in ("d", "h", "m", "min", "s"):  # 5 m need not be minutes
+        return "unit"
     if ClockFormat().parse(value) is not None:
         return "clock"
-    amount = read_amount(value) if isinstance(value, str) else None
     if amount and amount.digits.isdecimal() and len(amount.digits) > EXACT_DIGITS:
         return "word"
     if amount:
-        return "unit" if amount.unit.isalpha() else "number"
+        return "number" if amount.unit in SIGNS else "unit"
     if NumberFormat().parse(value) is not None:
         return "number"
     if NumberFormat().parse_word(str(value)) is not None:
@@ -127,9 +135,15 @@ def _kind_of_value(value: Any) -> str:
     return "date" if read_moment(value) else "word"
 
 
+def _is_date_in_digits(value: Any) -> bool:
+    return isinstance(value, str) and bool(DATE_IN_DIGITS.fullmatch(value) and read_moment(value))
+
+
 def _likely_kind(values: list[Any]) -> str:
     """From a column's distinct values, without its gaps."""
     tried = values[:: max(len(values) // N_VALUES_TRIED, 1)]
+    if len(tried) > FEW_VALUES and all(map(_is_date_in_digits, tried)):
+        return "date"
     kinds = [_kind_of_value(value) for value in tried]
     if kinds.count("unit") > FEW_VALUES:
         units = {getattr(read_amount(str(value)), "unit", "") for value in tried} - {""}

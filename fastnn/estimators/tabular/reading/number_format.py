@@ -14,23 +14,25 @@ from fastnn.estimators.tabular.reading.frames import RawColumn
 from fastnn.support.arrays import Array
 
 HUGE = 1e150  # stands in for anything larger, so that differences and squares stay finite
-CURRENCIES = "$€£¥₹"
+CURRENCIES = "$€£¥₹₩₽₺₪₫₱฿"
+SIGNS = frozenset(("", "%", *CURRENCIES))  # the units that are no words
 POINT_CURRENCIES = frozenset("$£¥₹")  # whose users write a decimal point
 TRUTHS = {"true": 1.0, "false": 0.0}
 OTHER_MARK = {".": ",", ",": "."}
 
 PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?inf(inity)?", re.IGNORECASE)
+UNIT_WORD = r"[^\W\d_]{1,12}(?:(?<=[mt])[23])?"  # also m2 and ft3
 AMOUNT = re.compile(
-    rf"(?P<sign>[-+]?)(?P<prefix>[{CURRENCIES}]|USD|EUR|GBP|CHF|) ?(?P<inner_sign>-?)"
-    r"(?P<digits>[\d.,]([\d.,' ]*\d)?)(?P<exponent>[eE][-+]?\d+)?"
-    rf" ?(?P<suffix>[%{CURRENCIES}]|[^\W\d_]{{1,12}}|)"
+    rf"(?P<sign>[-+]?)(?P<prefix>[{CURRENCIES}]|[A-Z]{{1,2}}\$|USD|EUR|GBP|CHF|)"
+    r" ?(?P<inner_sign>-?)(?P<digits>[\d.,]([\d.,' ]*\d)?)(?P<exponent>[eE][-+]?\d+)?"
+    rf" ?(?P<suffix>[%{CURRENCIES}]|°|°?{UNIT_WORD}(?:[/ ]{UNIT_WORD})?|)"
 )
 # Thousands come in threes, or in India in twos before the last three.
 DIGITS = {
     mark: re.compile(rf"([1-9]\d{{0,2}}([{other}' ]\d\d\d?)*[{other}' ]\d{{3}}|\d*)([{mark}]\d+)?")
     for mark, other in OTHER_MARK.items()
 }
-TO_ASCII = str.maketrans("\N{MINUS SIGN}\N{RIGHT SINGLE QUOTATION MARK}", "-'")
+TO_ASCII = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MARK}", "--'")
 BOUND = re.compile(r"[<>≤≥~]=?(.+)|(.+)\+")
 
 
@@ -49,8 +51,9 @@ def read_amount(text: str) -> Amount | None:
     if not text.isascii():  # it may have wide digits or narrow spaces
         text = unicodedata.normalize("NFKC", text).translate(TO_ASCII)
     text = text.strip()
-    if text.startswith("(") and text.endswith(")"):  # accountants have two ways to write a minus
-        text = "-" + text[1:-1]
+    # Accountants write a minus as (35), $(35) or 35-.
+    if text.endswith(")") and text.lstrip(CURRENCIES + " ").startswith("("):
+        text = "-" + text[:-1].replace("(", "", 1)
     elif text.endswith("-"):
         text = "-" + text[:-1]
     parts = AMOUNT.fullmatch(text)
@@ -63,9 +66,10 @@ def read_amount(text: str) -> Amount | None:
         if pattern.fullmatch(digits) and not (exponent and OTHER_MARK[mark] in digits):
             bare = digits.replace(OTHER_MARK[mark], "").replace(" ", "").replace("'", "")
             readings[mark] = float(sign + bare.replace(mark, ".") + exponent)
-    return (
-        Amount(digits, (parts["prefix"] + parts["suffix"]).lower(), readings) if readings else None
-    )
+    unit = (parts["prefix"] + parts["suffix"]).lower()
+    if len(unit) > 2:  # "months" are "month", but "ms" are not "m"
+        unit = unit.removesuffix("s")
+    return Amount(digits, unit, readings) if readings else None
 
 
 @dataclass(frozen=True)
@@ -177,6 +181,6 @@ def _are_plain(texts: list[str]) -> bool:
 def _common_unit(amounts: list[Amount]) -> str:
     """A sign may be left off. Letters may not: among 950 and 1.2k, the k is no unit."""
     for unit, count in Counter(a.unit for a in amounts if a.unit).most_common(1):
-        if not unit.isalpha() or count >= 0.99 * len(amounts):
+        if unit in SIGNS or count >= 0.99 * len(amounts):
             return unit
     return ""
