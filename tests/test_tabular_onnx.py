@@ -107,6 +107,21 @@ def test_words_among_numbers_have_an_optional_input(tmp_path):
     np.testing.assert_allclose(run(session, numbers)[0][:, 0], model.predict(numbers), atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("trained", "given"),
+    [
+        (["Bath", None], ["BATH ", "N/a"]),
+        (["Bath", None], [" bath", " "]),
+        (pd.to_datetime(["2020-01-01", "2020-02-01"]), ["2020-01-01", "2020-02-01 00:00:00"]),
+    ],
+)
+def test_other_spellings_of_a_category(trained, given, tmp_path):
+    X = pd.DataFrame({"kind": pd.Categorical(list(trained) * 25)})
+    model = fastnn.TabularRegressor(effort=0.25, random_state=0).fit(X, [1, 0] * 25)
+    [outputs] = run(exported(model, tmp_path), pd.DataFrame({"kind": given}))
+    np.testing.assert_allclose(outputs[:, 0], model.predict(X[:2]), atol=1e-4)
+
+
 @pytest.mark.parametrize("names", [None, ["label", "constant_0", "a b/ü"]])
 def test_any_column_names(names, tmp_path):
     rows = np.random.default_rng(0).normal(size=(100, 3))

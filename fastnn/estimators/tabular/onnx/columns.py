@@ -15,7 +15,8 @@ from fastnn.io.onnx import Graph
 
 WHOLE = re.compile(r"0|-?[1-9][0-9]{0,14}")  # a double holds any 15 digits
 WHOLE_LIMIT = 1e15
-GAP_SPELLINGS = {*GAP_WORDS, *map(str.upper, GAP_WORDS), "NaN", "NaT", "None", "Null"}
+ISO_MOMENT = re.compile(r"\d{4}-\d\d-\d\dT")
+MAX_PADDED_LABELS = 10_000  # listing labels with an outer space triples the size of their table
 TRUTH_SPELLINGS = {"0": ("False", "false", "FALSE"), "1": ("True", "true", "TRUE")}
 
 
@@ -104,24 +105,23 @@ def _number_codes(g: Graph, column: Column) -> str:
 
 def _text_codes(g: Graph, column: Column, texts: str, gaps: bool = True) -> str:
     """(rows,): each text's code. ONNX cannot normalise text, so the usual spellings are listed."""
-    spellings = set(GAP_SPELLINGS)
-    for label in column.labels:
-        bare, loose = label.strip(), loose_label(label)
-        spellings |= {
-            label,
-            bare,
-            loose,
-            bare.lower(),
-            bare.upper(),
-            bare.title(),
-            bare.capitalize(),
-        }
-        spellings.update(TRUTH_SPELLINGS.get(loose, ()))
-        if loose.removeprefix("-").isdecimal():
-            spellings.add(f"{loose}.0")  # as a frame with gaps writes a whole number
+    spellings = {"NaN", "NaT"}.union(*map(_spellings, (*GAP_WORDS, *column.labels)))
+    if len(column.labels) <= MAX_PADDED_LABELS:
+        spellings |= {padded for text in spellings for padded in (f" {text}", f"{text} ")}
     if not gaps:
-        spellings.discard("")
+        spellings -= {"", " "}
     return _look_up(g, column, texts, keys_strings=sorted(spellings))
+
+
+def _spellings(label: str) -> set[str]:
+    bare, loose = label.strip(), loose_label(label)
+    spellings = {label, bare, loose, bare.lower(), bare.upper(), bare.title(), bare.capitalize()}
+    spellings.update(TRUTH_SPELLINGS.get(loose, ()))
+    if loose.removeprefix("-").isdecimal():
+        spellings.add(f"{loose}.0")  # as a frame with gaps writes a whole number
+    if ISO_MOMENT.match(loose):
+        spellings |= {loose.replace("T", " "), loose.removesuffix("T00:00:00")}
+    return spellings
 
 
 def _look_up(g: Graph, column: Column, values: str, **keys: Any) -> str:
