@@ -409,6 +409,16 @@ def test_columns_say_how_they_were_read():
         fit(X, y, column_types={"note": "ignore"})
 
 
+@pytest.mark.parametrize("common", ["see above", None])
+def test_a_few_repeats_do_not_hide_that_a_column_is_unread(common):
+    X = column("note", [f"note {n}" for n in range(90)] + [common] * 10)
+    with pytest.warns(UserWarning, match=r"\['note'\]"):
+        model = fit(X, np.arange(100))
+    assert "too rare" in model.columns_["note"]
+    with warnings.catch_warnings(action="error"):
+        fit(X, np.arange(100), column_types={"note": "category"})
+
+
 @pytest.mark.parametrize(
     ("column_types", "message"),
     [

@@ -24,7 +24,7 @@ from fastnn.estimators.tabular.reading.values import distinct, is_missing
 from fastnn.estimators.tabular.recipe import Recipe
 from fastnn.estimators.tabular.targets import read_target
 from fastnn.estimators.tabular.task import Examples, Task, prepare_within
-from fastnn.estimators.tabular.vocabulary import IDENTIFIER
+from fastnn.estimators.tabular.vocabulary import IDENTIFIER, MOSTLY_RARE
 from fastnn.support.arrays import Array, TableLike
 from fastnn.support.inputs import as_weights, check_total_weight
 from fastnn.support.options import check_number
@@ -185,9 +185,10 @@ def _read_groups(groups: TableLike, n_rows: int) -> Array:
 
 
 def _warn_of_left_out(schema: Schema) -> None:
-    if names := [column.name for column in schema.columns if column.reason == IDENTIFIER]:
+    if names := [c.name for c in schema.columns if c.reason in (IDENTIFIER, MOSTLY_RARE)]:
         warnings.warn(
-            f"the columns {names} are left out: each holds text that is no number or date, and "
-            'that hardly ever repeats. Give them a type in column_types, or "ignore" to agree',
+            f"the columns {names} are left out, or nearly so: their values were not read as "
+            "numbers or dates, and hardly repeat. Convert them, or give them a type such as "
+            '"ignore" in column_types',
             stacklevel=4,
         )

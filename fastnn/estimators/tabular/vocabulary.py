@@ -8,7 +8,7 @@ import numpy as np
 from fastnn.estimators.tabular.reading.detection import Draft
 from fastnn.estimators.tabular.reading.labels import as_label, loose_label
 from fastnn.estimators.tabular.reading.schema import Column
-from fastnn.estimators.tabular.reading.values import distinct
+from fastnn.estimators.tabular.reading.values import distinct, is_gap_word
 from fastnn.estimators.tabular.statistics import (
     explained_squares,
     group_sums,
@@ -28,6 +28,7 @@ PRIOR_ROWS = (0.5, 50.0)  # the least and the most that pull a mean towards the 
 
 CONSTANT = "it is constant"
 IDENTIFIER = "its values hardly ever repeat, as with identifiers and free text"
+MOSTLY_RARE = "most rows have a value too rare to learn from"
 
 
 @dataclass
@@ -77,7 +78,18 @@ def settle(draft: Draft, evidence: Evidence, max_flags: int) -> Settled:
         labels, codes = _numbers_as_labels(numbers, labels, codes)
     if codes is None:
         return Settled(column, 0, numbers)
-    return _settle_labels(column, numbers, labels, codes, evidence, max_flags)
+    settled = _settle_labels(column, numbers, labels, codes, evidence, max_flags)
+    if settled.column.kind == "category" and not draft.declared and _is_mostly_rare(settled):
+        return settled._replace(column=replace(settled.column, reason=MOSTLY_RARE))
+    return settled
+
+
+def _is_mostly_rare(settled: Settled) -> bool:
+    """Whether most rows, gaps aside, count as unseen. A few chance repeats kept the column in."""
+    labels = settled.column.labels
+    *counts, n_unseen = np.bincount(np.asarray(settled.codes), minlength=len(labels) + 1).tolist()
+    n_known = sum(n for label, n in zip(labels, counts, strict=True) if not is_gap_word(label))
+    return bool(n_unseen > n_known)
 
 
 def _left_out(column: Column, reason: str) -> Settled:

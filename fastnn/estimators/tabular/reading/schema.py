@@ -41,7 +41,7 @@ class Column:
     periods: tuple[float, ...] = ()  # in seconds
     labels: tuple[str, ...] = ()  # categories, or words among numbers; the commonest first
     means: Array = field(default_factory=lambda: np.empty((1, 0)))  # (n_labels + 1, n_means)
-    reason: str = ""  # why it is ignored
+    reason: str = ""  # why it is ignored, wholly or for the most part
 
     @cached_property
     def n_numbers(self) -> int:
@@ -141,6 +141,8 @@ class Column:
         elif self.labels:
             more = ", ..." if len(self.labels) > N_WORDS_SHOWN else ""
             details.append("words " + ", ".join(map(repr, self.labels[:N_WORDS_SHOWN])) + more)
+        if self.reason:
+            details.append(f"but {self.reason}")
         kind = "number and category" if self.kind == "code" else self.kind
         return f"{kind}: {', '.join(details)}" if details else kind
 
