@@ -14,6 +14,7 @@ from fastnn.support.arrays import Array, row_tiles
 EVEN_WEIGHTS, NO_SHIFT = 3.0, 2.0
 UNIT_TEMPERATURE, UNIT_TOTAL = 2.0, 1000.0  # for probabilities, and for amounts
 MAX_SHARE = 5.0
+UNCHECKED_TOTAL = 0.4  # without held-out rows: networks learn so small a table by heart
 LEAST_SHARE = 0.06  # of the total; a stage with less is not worth its time in prediction
 MAX_CELLS, CELLS_A_SECOND = 1 << 19, 3e5  # held-out rows times outputs
 INPUT_CELLS = 0.02  # the cost of one input, in outputs
@@ -129,6 +130,8 @@ def calibrated(
             shares, shift = blend(ensemble[0][0], logits[stages], Y, weights, task.start_logits)
         blended = np.einsum("s,sro->ro", shares, logits[stages]) + shift
         loss = mean_loss(ensemble[0][0], blended, Y, weights)
+    elif blends and LOSSES[task.targets.loss].classifies:
+        shares, shift = UNCHECKED_TOTAL * shares, (1 - UNCHECKED_TOTAL) * task.start_logits
 
     ensemble = [[networks[stage] for stage in stages] for networks in ensemble]
     for networks in ensemble:
