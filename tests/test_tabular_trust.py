@@ -57,6 +57,13 @@ def test_a_rare_class_stays_rare(rng):
     assert 0.4 < classify(X, y).predict_proba(rng.normal(size=(2000, 4)))[:, 2].sum() < 6
 
 
+def test_a_table_too_small_to_calibrate_is_not_sure_of_itself(rng):
+    X = rng.normal(size=(1000, 8))
+    y = X[:, 0] + rng.normal(size=1000) > 0
+    models = [classify(X[start : start + 20], y[start : start + 20]) for start in (0, 20, 40)]
+    assert np.mean([log_loss(y[60:], model.predict_proba(X[60:])) for model in models]) < 0.72
+
+
 def test_several_yes_or_no_targets(rng):
     X = rng.normal(size=(900, 3))
     Y = np.column_stack([X[:, 0] > 0, X[:, 1] > 1]).astype(int)
@@ -81,6 +88,26 @@ def test_copies_train_the_model_of_the_originals(rng):
     for fit, target in [(regress, y.to_numpy()), (classify, y.to_numpy() > 0)]:
         once, copied = fit(X, target), fit(X.iloc[twice], target[twice])
         np.testing.assert_allclose(1.0 * copied.predict(X), 1.0 * once.predict(X), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "differences",
+    [
+        {"id": np.arange(400)},
+        {"id": [f"order {number}" for number in range(400)]},
+        {"loaded": pd.date_range("2024-01-01", periods=400, freq="s")},
+        {"town": ["Bath"] * 200 + ["BATH "] * 200},
+    ],
+)
+def test_a_copy_may_have_another_identifier_or_spelling(rng, differences):
+    twice = np.tile(np.arange(200), 2)
+    X = pd.DataFrame({"x": rng.normal(size=200)[twice]} | differences)
+    assert observe(X, rng.normal(size=200)[twice]).rows.tolist() == list(range(200))
+
+
+def test_numbers_that_never_repeat_may_be_all_that_tells_rows_apart(rng):
+    X = pd.DataFrame({"day": np.arange(400), "kind": rng.choice(["a", "b"], 400)})
+    assert len(observe(X, X.day // 2).rows) == 400
 
 
 def test_which_equal_rows_are_copies(rng):

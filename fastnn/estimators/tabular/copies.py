@@ -5,11 +5,14 @@ But fifty sales of one shop are fifty observations, and each fold should get som
 holds whether they come as fifty rows or as one row of weight fifty.
 """
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastnn.estimators.tabular.reading.detection import Draft
+from fastnn.estimators.tabular.reading.labels import loose_label
+from fastnn.estimators.tabular.reading.values import distinct
 from fastnn.estimators.tabular.statistics import as_evidence
 from fastnn.support.arrays import Array
 
@@ -38,6 +41,40 @@ def _identify(columns: list[Array], n_rows: int) -> Array:
         hashes *= np.uint64(0x9E3779B97F4A7C15)
         hashes ^= hashes >> np.uint64(29)
     return np.unique(hashes, return_inverse=True)[1]
+
+
+def _is_serial(draft: Draft) -> bool:
+    """Whether each row has a text, a whole number or a time of its own, as identifiers do."""
+    if draft.numbers is None:
+        return draft.codes is not None and len(draft.labels) == len(draft.codes) >= FEW_ROWS
+    return all(  # the first rows rule out most columns quickly
+        (numbers % 1 == 0).all() and len(np.unique(numbers)) == len(numbers)
+        for numbers in (draft.numbers[:1000], draft.numbers)
+    )
+
+
+def _is_continuous(draft: Draft) -> bool:
+    return draft.numbers is not None and len(np.unique(draft.numbers)) > FEW_NUMBERS
+
+
+def _in_one_spelling(draft: Draft) -> Draft:
+    if draft.codes is None:
+        return draft
+    _, families = distinct(list(map(loose_label, draft.labels)))
+    return replace(draft, codes=np.append(families, len(families))[draft.codes])
+
+
+def _comparable(drafts: list[Draft]) -> list[Draft]:
+    """The columns in which a copy equals its original. It may have got a new identifier."""
+    serials: list[Draft] = []
+    others: list[Draft] = []
+    for draft in drafts:
+        (serials if _is_serial(draft) else others).append(draft)
+    # Numbers that never repeat may be measurements. They count unless others tell rows apart.
+    numbered = [draft for draft in serials if draft.numbers is not None]
+    if numbered and not any(map(_is_continuous, others)):
+        others += numbered
+    return list(map(_in_one_spelling, others))
 
 
 def _fills_its_space(drafts: list[Draft], one_of_each: Array) -> bool:
@@ -71,7 +108,7 @@ def _is_common_case(repeats: Array) -> Array:
 def find_observations(
     drafts: list[Draft], Y: Array, weights: Array | None, n_folds: int, random: Any
 ) -> Observations:
-    n_rows = len(Y)
+    n_rows, drafts = len(Y), _comparable(drafts)
     given = np.ones(n_rows) if weights is None else weights
     input_ids = _identify([values for draft in drafts for values in draft.arrays()], n_rows)
     n_inputs = input_ids.max() + 1
