@@ -376,6 +376,13 @@ def test_categories_go_by_value(trained, given):
     np.testing.assert_allclose(model.predict(column("kind", given))[:2], [1, 0], atol=0.2)
 
 
+@pytest.mark.parametrize("gaps", [[], [None]])
+def test_long_integers_that_floats_would_merge_are_categories(gaps):
+    X = column("id", pd.array([2**60 + 1, 2**60 + 2] * 25 + gaps, "Int64"))
+    model = fit(X, [1, 0] * 25 + [0] * len(gaps))
+    np.testing.assert_allclose(model.predict(X[:2]), [1, 0], atol=0.2)
+
+
 def test_a_stray_spelling_in_training_joins_its_category():
     towns = ["Ayr", "Bath"] * 50 + ["bath "]
     model = fit(column("town", towns), [0, 1] * 50 + [1])

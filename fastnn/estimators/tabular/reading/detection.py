@@ -70,10 +70,22 @@ def read_drafts(table: Table, column_types: dict[str, str]) -> Iterator[Draft]:
             yield Draft(Column(name, "ignore", reason="as column_types asks"), True)
             continue
         raw = table.column(name)
+        if not declared and _merge_as_floats(raw):
+            raw = RawColumn(list(raw.values), categorical=True)
         try:
             yield _read_draft(name, raw, declared)
         except ValueError as error:
             raise ValueError(f"column {name!r}: {error}") from None
+
+
+def _merge_as_floats(raw: RawColumn) -> bool:
+    """Whether these are whole numbers that differ only in digits which a float64 would lose."""
+    if raw.dtype_kind not in "iuO":
+        return False
+    tried = raw.values[:: len(raw.values) // N_VALUES_TRIED + 1]
+    wholes = {int(value) for value in tried if type(value) in (int, np.int64, np.uint64)}
+    long = {whole for whole in wholes if abs(whole) >= 10**EXACT_DIGITS}
+    return len(set(map(NumberFormat().parse, long))) < 0.9 * len(long)
 
 
 def _read_draft(name: str, raw: RawColumn, declared: str) -> Draft:

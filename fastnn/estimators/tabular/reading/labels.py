@@ -5,7 +5,6 @@ import datetime
 import math
 import unicodedata
 from decimal import Decimal
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -26,9 +25,11 @@ def as_label(value: Any) -> str:
         return str(value)
     if (seconds := ClockFormat().parse(value)) is not None:
         return str(datetime.timedelta(seconds=seconds))
-    if isinstance(value, (Real, Decimal, np.bool_)):
-        whole = isinstance(value, int) or (math.isfinite(value) and value == int(value))  # type: ignore[arg-type]
-        return str(int(value) if whole else value)  # type: ignore[arg-type]
+    if isinstance(value, (int, np.integer, np.bool_)):
+        return str(int(value))
+    if isinstance(value, (float, np.floating, Decimal)):
+        is_whole = math.isfinite(value) and value == int(value)
+        return str(int(value) if is_whole else value)
     if isinstance(value, (datetime.date, np.datetime64)) and (readings := read_moment(value)):
         return _moment_label(next(iter(readings.values())))
     return str(value)
