@@ -34,9 +34,8 @@ def _identify(columns: list[Array], n_rows: int) -> Array:
     """For each row, a number from 0 up that only equal rows share. It compares 64-bit hashes."""
     hashes = np.zeros(n_rows, np.uint64)
     for values in columns:
-        hashes ^= (
-            np.where(np.isnan(values), np.nan, values + 0.0).astype(np.float64).view(np.uint64)
-        )
+        canonical = np.where(np.isnan(values), np.nan, values + 0.0)  # one NaN, and no -0.0
+        hashes ^= canonical.astype(np.float64).view(np.uint64)
         hashes ^= hashes >> np.uint64(32)
         hashes *= np.uint64(0x9E3779B97F4A7C15)
         hashes ^= hashes >> np.uint64(29)
@@ -116,16 +115,16 @@ def find_observations(
         return Observations(np.arange(n_rows), given)
 
     target_ids = _identify(list(Y.reshape(n_rows, -1).T), n_rows)
-    _, firsts, row_ids = np.unique(target_ids * n_inputs + input_ids, True, True)
+    _, firsts, row_ids = np.unique(
+        target_ids * n_inputs + input_ids, return_index=True, return_inverse=True
+    )
     disagreement = _disagreement(input_ids, row_ids, firsts)
     by_chance = 1 - np.sum(np.square(np.bincount(target_ids) / n_rows))
     targets_disagree = disagreement.mean() > DISAGREEMENT * by_chance
 
     # Where equal inputs have targets all of their own, an equal target is no coincidence.
-    targets_identify = target_ids.max() > len(firsts) / 2 and len(firsts) > max(
-        1.5 * n_inputs, FEW_ROWS
-    )
-    if targets_identify:
+    n_distinct = len(firsts)
+    if target_ids.max() > n_distinct / 2 and n_distinct > max(1.5 * n_inputs, FEW_ROWS):
         is_copy = np.ones(n_rows, bool)
     elif (
         targets_disagree
@@ -133,7 +132,7 @@ def find_observations(
         or _fills_its_space(drafts, np.unique(input_ids, return_index=True)[1])
     ):
         whole = bool((given % 1 == 0).all())
-        if weights is not None and len(firsts) == n_rows and (whole or targets_disagree):
+        if weights is not None and n_distinct == n_rows and (whole or targets_disagree):
             return _split_counts(given if whole else _as_counts(given), n_folds, random)
         is_copy = np.zeros(n_rows, bool)
     else:

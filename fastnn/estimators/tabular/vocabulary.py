@@ -150,9 +150,9 @@ def _numbers_as_labels(
     values, places = np.unique(numbers, return_inverse=True)
     labels = (*words, *map(as_label, values[~np.isnan(values)].tolist()))
     codes = len(words) + places  # NaN sorts last, and so gets the code for no label
-    return labels, codes if word_codes is None else np.where(
-        word_codes < len(words), word_codes, codes
-    )
+    if word_codes is not None:
+        codes = np.where(word_codes < len(words), word_codes, codes)
+    return labels, codes
 
 
 def _settle_labels(

@@ -182,14 +182,15 @@ class DateFormat:
     def _on_local_clock(self, moment: datetime.datetime) -> datetime.datetime:
         self._check_zoned(moment.tzinfo is not None)
         if self.zone == OWN_OFFSETS:
-            if _offset(moment) not in self.offsets:
-                raise ValueError(
-                    "training had no such offset from UTC, so its local time is unknown"
-                )
+            self._check_offsets({_offset(moment)})
         elif self.zone:
             with contextlib.suppress(OverflowError):  # 9999-12-31 often stands for "never"
                 moment = moment.astimezone(_zone_named(self.zone))
         return datetime.datetime.combine(moment.date(), moment.time())
+
+    def _check_offsets(self, offsets: set[float]) -> None:
+        if not offsets.issubset(self.offsets):
+            raise ValueError("training had no such offset from UTC, so its local time is unknown")
 
     def _check_zoned(self, zoned: bool) -> None:
         if zoned and not self.zone:
@@ -208,11 +209,8 @@ class DateFormat:
         if not self.zone:
             return seconds
         offsets = _offsets_at(seconds, column.zone if self.zone == OWN_OFFSETS else self.zone)
-        if (
-            self.zone == OWN_OFFSETS
-            and not np.isin(offsets[~np.isnan(seconds)], self.offsets).all()
-        ):
-            raise ValueError("training had no such offset from UTC, so its local time is unknown")
+        if self.zone == OWN_OFFSETS:
+            self._check_offsets(set(offsets[~np.isnan(seconds)].tolist()))
         return np.asarray(seconds + offsets)
 
     def describe(self) -> list[str]:

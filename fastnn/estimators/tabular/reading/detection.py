@@ -20,6 +20,7 @@ from fastnn.support.options import check_choice
 
 DECIMAL_MARKS = {"decimal_point": ".", "decimal_comma": ","}
 COLUMN_TYPES = ("number", *DECIMAL_MARKS, "date", *ORDERS, "clock", "category", "ignore")
+KIND_OF_DTYPE = {"M": "date", "m": "clock", **dict.fromkeys("biuf", "number")}
 
 N_VALUES_TRIED = 200  # to find the kind; the format is then fitted to all
 FEW_VALUES = 12  # up to this many numbers among words are just more categories
@@ -43,9 +44,8 @@ class Draft:
 
     def take(self, rows: Array) -> "Draft":
         numbers = None if self.numbers is None else self.numbers[rows]
-        return replace(
-            self, numbers=numbers, codes=None if self.codes is None else self.codes[rows]
-        )
+        codes = None if self.codes is None else self.codes[rows]
+        return replace(self, numbers=numbers, codes=codes)
 
 
 def check_column_types(column_types: Any, names: list[str] | None) -> dict[str, str]:
@@ -89,7 +89,7 @@ def _merge_as_floats(raw: RawColumn) -> bool:
 
 
 def _read_draft(name: str, raw: RawColumn, declared: str) -> Draft:
-    by_dtype = {"M": "date", "m": "clock", **dict.fromkeys("biuf", "number")}.get(raw.dtype_kind)
+    by_dtype = KIND_OF_DTYPE.get(raw.dtype_kind)
     if by_dtype and _kind_of_type(declared or by_dtype) == by_dtype:
         typed = DateFormat.in_zone(raw.zone) if by_dtype == "date" else _fit_format(by_dtype, [])
         return Draft(Column(name, by_dtype, typed), bool(declared), typed.convert(raw))
@@ -114,9 +114,9 @@ def _read_draft(name: str, raw: RawColumn, declared: str) -> Draft:
 
 
 def _kind_of_type(column_type: str) -> str:
-    return {**dict.fromkeys(DECIMAL_MARKS, "number"), **dict.fromkeys(ORDERS, "date")}.get(
-        column_type, column_type
-    )
+    if column_type in DECIMAL_MARKS:
+        return "number"
+    return "date" if column_type in ORDERS else column_type
 
 
 def _fit_format(column_type: str, values: list[Any]) -> Format:

@@ -34,9 +34,7 @@ class Column:
     """
 
     name: str
-    kind: (
-        str  # "number", "date", "clock", "category", "ignore", or "code" for a number and category
-    )
+    kind: str  # "number", "date", "clock", "category", "ignore" or "code" (number and category)
     format: Format | None = None
     periods: tuple[float, ...] = ()  # in seconds
     labels: tuple[str, ...] = ()  # categories, or words among numbers; the commonest first
