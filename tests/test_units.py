@@ -230,3 +230,36 @@ def test_a_constant_target_does_not_drown_the_others(solver):
     fastnn.train(net, X, np.column_stack([y, np.full(len(y), 1e6)]), solver, **SHORT[solver])
     assert r2_score(y, net.predict(X)[:, 0]) > 0.999
     np.testing.assert_allclose(net.predict(X)[:, 1], 1e6, rtol=1e-6)
+
+
+def with_wild_inputs(value, n_wild):
+    X = np.random.default_rng(0).normal(size=(1000, 2))
+    y = np.sin(X[:, 0]) + 0.3 * X[:, 1]
+    X[:n_wild, 0] = value
+    return X, y
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize(
+    ("activation", "value", "n_wild"), [("tanh", 1e9, 1), ("tanh", -9999, 10), ("relu", -999, 10)]
+)
+def test_a_few_wild_inputs_do_not_squash_the_rest(form, activation, value, n_wild):
+    X, y = with_wild_inputs(value, n_wild)
+    net = fastnn.Network([2, 16, 1], activation, seed=0)
+    fastnn.train(net, form(X), y, seed=0)
+    assert r2_score(y[n_wild:], net.predict(X[n_wild:])) > 0.8
+
+
+def test_inputs_too_wild_for_the_network_are_named():
+    X, y = with_wild_inputs(1e20, 1)
+    net = fastnn.Network([2, 16, 1], seed=0)
+    with pytest.warns(UserWarning, match=r"columns \[0\] of X have a few values"):
+        fastnn.train(net, X, y, seed=0)
+    assert r2_score(y, net.predict(X)) > 0
+
+
+def test_wild_inputs_that_explain_wild_targets_keep_their_scale():
+    X = np.exp(3 * np.random.default_rng(0).normal(size=(1000, 1)))
+    net = fastnn.Network([1, 16, 1], "tanh", seed=0)
+    fastnn.train(net, X, 2 * X, seed=0)
+    assert r2_score(2 * X, net.predict(X)) > 0.99

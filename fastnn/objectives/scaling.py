@@ -19,12 +19,14 @@ from fastnn.objectives.columns import (
     share_unequal,
     target_table,
 )
+from fastnn.objectives.wild_inputs import ordinary_moments
 from fastnn.spec.losses import LOSSES
 from fastnn.support.arrays import TILE_ELEMENTS, Array, DType
 
 SAMPLE_ROWS = 500, 2000  # for the means and deviations: the fewest, if rows are wide, and the most
 MAX_RANGE = 10  # in new units, so that no value is huge, even one that the sample missed
 MAX_DEPARTED = 0.25  # of the rows, for a column to count as resting at one value
+LONG_TAIL = 5  # deviations from the mean. A column that stays within them has no wild values
 MIN_STEPS = 16  # of the network's precision at a column's mean, in one deviation
 ROUNDING_NOISE = 1e-12  # a column that varies by less than this share of its size is constant
 # The loss's typical curvature in a hidden unit, against which the penalty is weighed.
@@ -91,7 +93,7 @@ def choose_scaling(objective: BaseObjective, tolerance: float, drawn: bool) -> S
         if changes_targets:
             scaling = _with_targets(scaling, targets, objective, sample)
             scaling = scaling._replace(constant_outputs=constant)
-    inputs = _input_scale(objective, sample, of_inputs, scaling.loss_scale, drawn)
+    inputs = _input_scale(objective, sample, of_inputs, of_targets, scaling.loss_scale, drawn)
     if not inputs.is_within(tolerance):
         if not drawn and _saturates(objective.network, inputs):
             _warn_of_unsuited_weights("first layer's sums are huge")
@@ -100,12 +102,21 @@ def choose_scaling(objective: BaseObjective, tolerance: float, drawn: bool) -> S
 
 
 def _input_scale(
-    objective: BaseObjective, sample: Dataset, ranges: Ranges, loss_scale: float, drawn: bool
+    objective: BaseObjective,
+    sample: Dataset,
+    ranges: Ranges,
+    of_targets: Ranges,
+    loss_scale: float,
+    drawn: bool,
 ) -> Scale:
     network = objective.network
     stats = moments(sample.X, row_weights(sample))
     shift, spread = _standard("X", stats, ranges, sample.X.dtype, network.dtype, drawn)
-    shift, spread = _from_rest(Scale(shift, spread), sample, stats, ranges)
+    (shift, spread), resting = _from_rest(Scale(shift, spread), sample, stats, ranges)
+    reach = np.maximum(ranges.high - stats.mean, stats.mean - ranges.low)
+    tailed = np.flatnonzero(~resting & (reach > LONG_TAIL * stats.deviation))
+    wild, ordinary = ordinary_moments(network, sample, tailed, spread, ranges, of_targets)
+    shift[wild], spread[wild] = ordinary
     # An input is stretched only until the penalty on its weights outweighs the data's curvature.
     penalty = objective.l2 / objective.total_weight
     if network.activations:
@@ -114,14 +125,17 @@ def _input_scale(
     return Scale(shift, spread)
 
 
-def _from_rest(scale: Scale, sample: Dataset, stats: Moments, ranges: Ranges) -> Scale:
+def _from_rest(
+    scale: Scale, sample: Dataset, stats: Moments, ranges: Ranges
+) -> tuple[Scale, Array]:
     """Measure a column that mostly rests at its least value, or at zero, from there.
 
     Its unit is then its typical departure. So zeros stay zeros, and rare categories are not
-    stretched into large inputs, which would overfit.
+    stretched into large inputs, which would overfit. Also returns which columns rest, (n_in,).
     """
     (shift, spread), weights = scale, row_weights(sample)
     varies = ~_is_constant(ranges, sample.X.dtype)
+    resting = np.zeros(len(shift), bool)
     for rest, candidates in (ranges.low, varies), (np.zeros_like(shift), True):
         departed = share_unequal(sample.X, weights, rest)
         rests = candidates & (departed < MAX_DEPARTED)
@@ -131,7 +145,8 @@ def _from_rest(scale: Scale, sample: Dataset, stats: Moments, ranges: Ranges) ->
         typical = np.where(in_sample, typical, ranges.high - ranges.low)
         shift = np.where(rests, rest, shift)
         spread = np.where(rests, np.maximum(spread, typical), spread)
-    return Scale(shift, spread)
+        resting |= rests
+    return Scale(shift, spread), resting
 
 
 def _target_scale(objective: BaseObjective, sample: Dataset, ranges: Ranges, drawn: bool) -> Scale:
