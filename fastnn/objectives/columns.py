@@ -33,6 +33,11 @@ def row_weights(data: Dataset) -> Array:
     return weights
 
 
+def target_weights(data: Dataset) -> Array:
+    """(n_rows,), or (n_rows, n_out) with a weight for each output."""
+    return np.ones(len(data.Y)) if data.weights is None else data.weights
+
+
 def target_table(data: Dataset) -> Array:
     """Y as (n_rows, n_columns)."""
     return data.Y.reshape(len(data.Y), -1)

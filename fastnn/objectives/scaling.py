@@ -18,6 +18,7 @@ from fastnn.objectives.columns import (
     row_weights,
     share_unequal,
     target_table,
+    target_weights,
 )
 from fastnn.objectives.wild_inputs import ordinary_moments
 from fastnn.spec.losses import LOSSES
@@ -150,8 +151,7 @@ def _from_rest(
 
 
 def _target_scale(objective: BaseObjective, sample: Dataset, ranges: Ranges, drawn: bool) -> Scale:
-    network, Y = objective.network, target_table(sample)
-    weights = np.ones(len(Y)) if sample.weights is None else sample.weights
+    network, Y, weights = objective.network, target_table(sample), target_weights(sample)
     shift, spread = _standard("Y", moments(Y, weights), ranges, Y.dtype, network.dtype, drawn)
     if network.loss == "poisson":  # a rate can be scaled, but not shifted
         return Scale(np.zeros_like(shift), np.where(shift > 0, shift, spread))

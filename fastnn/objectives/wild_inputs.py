@@ -6,7 +6,14 @@ import numpy as np
 
 from fastnn.backends.interface import Dataset
 from fastnn.model.network import Network
-from fastnn.objectives.columns import Moments, Ranges, robust_moments, row_weights, target_table
+from fastnn.objectives.columns import (
+    Moments,
+    Ranges,
+    robust_moments,
+    row_weights,
+    target_table,
+    target_weights,
+)
 from fastnn.spec.losses import LOSSES
 from fastnn.support.arrays import Array, dense
 
@@ -55,6 +62,5 @@ def ordinary_moments(
 def _has_wild_targets(network: Network, sample: Dataset, ranges: Ranges) -> bool:
     if LOSSES[network.loss].classifies:
         return False
-    Y = target_table(sample)
-    bulk = robust_moments(Y, np.ones(len(Y)) if sample.weights is None else sample.weights, BULK)
+    bulk = robust_moments(target_table(sample), target_weights(sample), BULK)
     return bool((ranges.high - ranges.low > WILD_TARGETS * bulk.deviation).any())

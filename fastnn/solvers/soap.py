@@ -18,6 +18,7 @@ from fastnn.schedules import Schedule
 from fastnn.solvers.annealing import Annealing
 from fastnn.solvers.descent import next_rates
 from fastnn.solvers.protocol import Solver, State, Status, Step, diverged
+from fastnn.solvers.rules import LEAST_EPSILON
 from fastnn.spec.layers import Dense
 from fastnn.support.arrays import Array, aligned_zeros, require_memory
 from fastnn.support.options import check_count, check_flag, check_number
@@ -142,7 +143,7 @@ class Soap(Solver[SoapState]):
         self.shuffle = check_flag("shuffle", self.shuffle)
         self.beta1 = check_number("beta1", self.beta1, "[0, 1)")
         self.beta2 = check_number("beta2", self.beta2, "[0, 1)")
-        self.epsilon = max(check_number("epsilon", self.epsilon, "(0, inf)"), 1e-37)
+        self.epsilon = max(check_number("epsilon", self.epsilon, "(0, inf)"), LEAST_EPSILON)
         self.weight_decay = check_number("weight_decay", self.weight_decay)
 
     def init(self) -> SoapState:

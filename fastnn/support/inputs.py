@@ -99,9 +99,8 @@ def _checked_indices(X: Rows) -> tuple[Array, Array]:
     if columns.ndim != 1 or columns.shape != X.data.shape or starts[-1] > len(columns):
         raise ValueError("X is a corrupt sparse matrix: its indptr, indices and data do not match")
     columns = columns[: starts[-1]]
-    unsigned = columns.view(
-        np.uint32 if narrow else np.uint64
-    )  # a negative index is then too large
+    # Read as unsigned, a negative index is too large.
+    unsigned = columns.view(np.uint32 if narrow else np.uint64)
     if len(columns) and np.maximum.reduce(unsigned) >= n_columns:
         raise ValueError(f"X is a corrupt sparse matrix: its indices must be below {n_columns}")
     return starts, columns

@@ -19,10 +19,7 @@ from fastnn.support.options import (
 
 STOCHASTIC_SOLVERS = ("sgd", "adam")  # scikit-learn's, which partial_fit can use
 FULL_BATCH_SOLVERS = ("lbfgs", "tnc", "lm")
-SCHEDULED_SOLVERS = (
-    "auto",
-    "soap",
-)  # they choose their own settings, and run a schedule to its end
+SCHEDULED_SOLVERS = ("auto", "soap")  # they choose their settings, and run a schedule to its end
 SOLVERS = (*STOCHASTIC_SOLVERS, *FULL_BATCH_SOLVERS, *SCHEDULED_SOLVERS)
 # The parameters that the scheduled solvers take, with their names in `train`.
 SCHEDULED_OPTIONS = {
