@@ -20,6 +20,7 @@ from fastnn.support.arrays import Array, dense
 BULK = 0.025, 0.975  # the quantiles between which a column's ordinary values lie
 BULK_WIDTH = 4  # between those, in deviations of a normal distribution
 SQUASHED = 30  # a column's spread, over the deviation of its ordinary values
+QUICK_ROWS = 64
 WILD_TARGETS = 3  # their range, over the width of their bulk
 # The largest input in new units. A first layer that bounds its outputs can take far more.
 MAX_INPUT, MAX_INPUT_IF_BOUNDED = 2e4, 1e12
@@ -37,8 +38,9 @@ def ordinary_moments(
 
     A linear model keeps its scale, as does one whose wild inputs may explain wild targets.
     """
-    if not len(columns) or not network.activations:
-        return columns[:0], Moments(np.empty(0), np.empty(0))
+    columns = _look_squashed(sample, columns, spread) if network.activations else columns[:0]
+    if not len(columns):
+        return columns, Moments(np.empty(0), np.empty(0))
     median, width = robust_moments(dense(sample.X[:, columns]), row_weights(sample), BULK)
     deviation = width / BULK_WIDTH
     resolved = deviation > SQUASHED * np.finfo(network.dtype).eps * np.abs(median)
@@ -57,6 +59,18 @@ def ordinary_moments(
         )
     mended = squashed & ~too_wild
     return columns[mended], Moments(median[mended], deviation[mended])
+
+
+def _look_squashed(sample: Dataset, columns: Array, spread: Array) -> Array:
+    """Those that still may be, by a few rows' quartiles. Weighted quantiles of all are slow."""
+    rows = np.flatnonzero(row_weights(sample))
+    if not len(rows) or not len(columns):
+        return columns[:0]
+    rows = rows[:: max(len(rows) // QUICK_ROWS, 1)]
+    values = np.sort(dense(sample.X[rows][:, columns]).astype(np.float64), axis=0)
+    middle_width = values[3 * len(rows) // 4] - values[len(rows) // 4]
+    narrow: Array = columns[middle_width / BULK_WIDTH < spread[columns] / SQUASHED]
+    return narrow
 
 
 def _has_wild_targets(network: Network, sample: Dataset, ranges: Ranges) -> bool:
