@@ -9,10 +9,10 @@ RELU_DENSITY = 0.5
 
 
 def tiles_cost(machine: Machine, rows: int, cols: int, depth: int) -> float:
-    vectors = machine.vectors(cols)
-    loads = 1.4 if vectors == 1 else 1  # a tile of one vector waits for them
-    each_step = max(rows * vectors * loads, machine.tuning.latency)
-    return depth * each_step + 4 * rows * vectors
+    tuning, n_sums = machine.tuning, rows * machine.vectors(cols)
+    slowdown = tuning.thin_tile_slowdown if cols <= machine.lanes else 1
+    each_step = max(n_sums * slowdown, tuning.latency)
+    return depth * each_step + tuning.tile_ends_cost * n_sums
 
 
 def dots_cost(machine: Machine, rows: int, cols: int, depth: int) -> float:
@@ -20,20 +20,22 @@ def dots_cost(machine: Machine, rows: int, cols: int, depth: int) -> float:
 
 
 def transpose_cost(machine: Machine, rows: int, cols: int) -> float:
-    whole_squares, rest = divmod(min(rows, cols), machine.lanes)
-    thin = 4 * rest <= machine.lanes  # takes fewer shuffles
-    squares = whole_squares + (0 if rest == 0 else 0.4 if thin else 1)
-    return squares * round_up(max(rows, cols), machine.lanes) * machine.tuning.transpose_cost
+    tuning, squares = machine.tuning, float(machine.vectors(min(rows, cols)))
+    if 0 < min(rows, cols) % machine.lanes <= machine.lanes / 4:
+        squares -= 1 - tuning.thin_transpose_share
+    return squares * round_up(max(rows, cols), machine.lanes) * tuning.transpose_cost
 
 
 def skipping_overhead(machine: Machine, rows: int, cols: int, depth: int) -> float:
     """What the skipping kernel spends on an A of all zeros, as a share of the tile's time."""
-    tuning = machine.tuning
-    if cols <= 3 * machine.lanes or depth < 24 or rows * cols * depth < 2048 * machine.lanes:
+    tuning, vectors = machine.tuning, machine.vectors(cols)
+    if vectors < tuning.skipping_vectors or depth < tuning.skipping_depth:
+        return math.inf
+    if rows * vectors * depth < tuning.skipping_cost:
         return math.inf
     packs_alone = tuning.unpacked_skipping_rows < rows <= tuning.unpacked_rows  # the tile would not
-    packing = 3 / rows if packs_alone else 0
-    each_row = 4 + 24 / min(machine.vectors(cols), SKIPPING_WIDTH)
+    packing = tuning.packing_cost / rows if packs_alone else 0
+    each_row = tuning.tile_ends_cost + tuning.skipping_row_cost / min(vectors, SKIPPING_WIDTH)
     return tuning.skipping_overhead + each_row / min(depth, SKIPPING_DEPTH) + packing
 
 

@@ -1,9 +1,10 @@
 """Plans a dense layer's three products: forward, deltas and gradient."""
 
+import math
 from dataclasses import dataclass, replace
 
 from fastnn._kernels.plan.costs import dots_cost, product_cost, transpose_cost
-from fastnn._kernels.plan.plan import CELL_ROWS, LayerPlan, ProductPlan, Request
+from fastnn._kernels.plan.plan import CELL_ROWS, PACKED_WIDTH, LayerPlan, ProductPlan, Request
 from fastnn._kernels.plan.products import (
     Shape,
     count_depth_tasks,
@@ -38,7 +39,7 @@ class DensePlanner:
         return Shape(cols_out, self.rows, depth, step, b_is_scratch=True)
 
     def forward(self, by_dots: bool) -> ProductPlan:
-        """`by_dots`: whether they would suit column-major outputs. Plan the gradient first."""
+        """`by_dots`: whether they would suit column-major outputs."""
         layer, machine = self.layer, self.machine
         if layer.row_major:
             one_output = layer.n_out == 1 and self.inputs_row_major  # its weights are a column
@@ -57,7 +58,9 @@ class DensePlanner:
             shape = self._along_batch(layer.n_out, layer.n_in, self.inputs_row_major)
             shape = replace(shape, by_dots=self.inputs_row_major and by_dots)
         depth_tasks = 1
-        if self.one_chunk and not (layer.reads_packed and layer.n_out > 16 * machine.lanes):
+        # Packed weights lie by blocks of columns, so threads that take columns stream their own.
+        by_blocks = layer.reads_packed and layer.n_out > 2 * PACKED_WIDTH * machine.lanes
+        if self.one_chunk and not by_blocks:
             depth_tasks = count_depth_tasks(
                 machine, replace(shape, rows=self.rows, cols=layer.n_out)
             )
@@ -124,9 +127,8 @@ class DensePlanner:
         row_tasks = ceil_div(n_in * cols, machine.elements(tuning.gradient_part_bytes))
         if not few_rows:
             row_tasks = min(row_tasks, ceil_div(n_in, tuning.gradient_part_rows))
-        wanted = count_tasks(machine, self._gradient_work(), self.n_threads)
-        if col_tasks % wanted:  # so that every thread gets as many tasks
-            row_tasks = round_up(row_tasks, ceil_div(wanted, 1 if col_tasks < 8 else col_tasks))
+        n_threads = count_tasks(machine, self._gradient_work(), self.n_threads)
+        row_tasks = round_up(row_tasks, n_threads // math.gcd(n_threads, col_tasks))  # even shares
         return clamp(row_tasks, 1, ceil_div(n_in, CELL_ROWS)), col_tasks
 
     def gradient(self) -> None:
@@ -149,8 +151,8 @@ class DensePlanner:
         layer.gradient = plan_kernels(machine, plain)
         layer.gradient.row_tasks, layer.gradient.col_tasks = row_tasks, col_tasks
         layer.gradient.col_multiple = machine.line
-        shares_cache_sets = layer.n_out % (32 * machine.line) == 0
-        layer.writes_gradient_directly = not shares_cache_sets or self.rows <= 64
+        written_once = self.rows <= machine.tuning.direct_gradient_rows
+        layer.writes_gradient_directly = written_once or not machine.aliases(layer.n_out)
         if not self.inputs_row_major:
             return
         transposed = Shape(

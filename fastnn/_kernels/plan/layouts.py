@@ -76,7 +76,7 @@ class LayoutChooser:
 
     def _inputs_cost(self, row_major: bool) -> float:
         if row_major:
-            return 2 * self._vectors(self.layers[0].n_in, True)
+            return self.machine.tuning.move_cost * self._vectors(self.layers[0].n_in, True)
         return self._transposing_inputs(0)
 
     def _outputs_cost(self, index: int, row_major: bool) -> float:
@@ -84,9 +84,9 @@ class LayoutChooser:
         vectors = self._vectors(layer.n_out, row_major)
         if index < len(self.layers) - 1:
             cheap = layer.activation in ("relu", "identity")
-            return vectors * (2 if cheap else tuning.activation_cost)
+            return vectors * (tuning.move_cost if cheap else tuning.activation_cost)
         if row_major:
-            each_row = tuning.row_softmax_cost if self.softmax else 4
+            each_row = tuning.row_softmax_cost if self.softmax else tuning.row_loss_cost
             return tuning.loss_cost * vectors + each_row * self.rows
         return tuning.loss_cost * vectors + transpose_cost(self.machine, self.rows, layer.n_out)
 
@@ -123,7 +123,7 @@ class LayoutChooser:
         transposed = product_cost(machine, n_out, n_in, rows, gated) + transposing_weights
         if row_major:
             gradient = product_cost(machine, n_in, n_out, rows, self.follows_relu(index))
-            if gated and inputs_row_major and machine.vectors(n_out) > 2:
+            if gated and inputs_row_major and n_out > 2 * machine.lanes:
                 gradient = min(gradient, transposed)
         elif inputs_row_major:
             gradient = transposed

@@ -22,7 +22,7 @@ from fastnn._kernels.plan.rows import packs_weights, plan_rows
 from fastnn._kernels.plan.scratch import encoded_table_size, plan_scratch
 from fastnn._kernels.plan.tuning import Machine, ceil_div, clamp, round_up
 from fastnn.spec.architecture import Architecture
-from fastnn.spec.layers import Layer, Residual
+from fastnn.spec.layers import Dense, Layer, Residual
 from fastnn.spec.precision import rounds_operands
 
 JACOBIANS = Purpose.JACOBIAN_BACKWARD, Purpose.JACOBIAN_FORWARD, Purpose.PARAMETER_JACOBIAN
@@ -57,7 +57,7 @@ class _Planner:
         packed_size = self._place_packed_weights()
         for index, layer in enumerate(self.layers):
             self._plan_roles(index)
-            if layer.kind not in ("layer_norm", "residual"):
+            if isinstance(self.architecture.layers[index], Dense):
                 self._plan_products(index, inputs_row_major, chooser.forward_by_dots(index))
         whole = self._plan_whole(inputs_row_major)
         scratch = plan_scratch(
@@ -73,6 +73,7 @@ class _Planner:
             kind = InputForm(request.input_form).name.lower()
         weights_at, biases_at = [tensor.offset for tensor in layer.tensors] or (-1, -1)
         may_round = self.machine.bfloat16 and request.purpose not in JACOBIANS
+        rounds = rounds_operands(layer, request.rows, packed=request.packed, sparse=request.sparse)
         return LayerPlan(
             kind,
             layer.activation,
@@ -83,8 +84,7 @@ class _Planner:
             biases_at,
             source=layer.source if isinstance(layer, Residual) else -1,
             activates=layer.activates and (layer.activation != "identity" or request.drops),
-            bfloat16=may_round
-            and rounds_operands(layer, request.rows, packed=request.packed, sparse=request.sparse),
+            bfloat16=may_round and rounds,
         )
 
     def _place_packed_weights(self) -> int:
@@ -95,28 +95,29 @@ class _Planner:
         if not (self.request.packed or self.packs_weights):
             return size
         for layer, spec in zip(self.layers, self.architecture.layers, strict=True):
-            in_first_level = layer.n_in * layer.n_out <= machine.elements(
-                machine.tuning.unpacked_bytes
-            )
-            one_panel = layer.n_out <= MAX_WIDTH * machine.lanes
             rounded = machine.bfloat16 and rounds_operands(spec, self.request.rows, packed=True)
-            if spec.kind != "dense" or not (rounded or not (in_first_level or one_panel)):
+            if not (rounded or self._gains_from_packing(spec)):
                 continue
-            block_cols = min(round_up(layer.n_out, machine.lanes), PACKED_WIDTH * machine.lanes)
-            depth = ceil_div(layer.n_in, 2) if rounded else layer.n_in
             if layer.kind == "dense" and rounded == layer.bfloat16:
                 layer.packed_at, layer.reads_packed = size, layer.row_major
+            depth = ceil_div(layer.n_in, 2) if rounded else layer.n_in
+            block_cols = min(round_up(layer.n_out, machine.lanes), PACKED_WIDTH * machine.lanes)
             size += round_up(depth * round_up(layer.n_out, block_cols), machine.line)
         return size
+
+    def _gains_from_packing(self, layer: Layer) -> bool:
+        machine = self.machine
+        in_first_level = layer.n_in * layer.n_out <= machine.elements(machine.tuning.unpacked_bytes)
+        is_one_panel = layer.n_out <= MAX_WIDTH * machine.lanes
+        return isinstance(layer, Dense) and not in_first_level and not is_one_panel
 
     def _plan_roles(self, index: int) -> None:
         """What the layer does besides its products."""
         request, layer, machine = self.request, self.layers[index], self.machine
         earlier = self.layers[:index]
         wants_gradient = request.sums_gradient or request.purpose == Purpose.PARAMETER_JACOBIAN
-        layer.trains = (
-            wants_gradient and layer.weights_at >= 0 and layer.number not in request.frozen
-        )
+        has_free_parameters = layer.weights_at >= 0 and layer.number not in request.frozen
+        layer.trains = wants_gradient and has_free_parameters
         to_inputs = request.purpose in (Purpose.JACOBIAN_BACKWARD, Purpose.VJP)
         layer.passes_deltas = to_inputs or any(other.trains for other in earlier)
         layer.adds_deltas = index > 0 and any(other.source == index - 1 for other in self.layers)
@@ -132,7 +133,7 @@ class _Planner:
 
         each_unit = machine.tuning.unit_work
         if index == 0 and request.sparse:
-            each_unit += 4 * request.entries
+            each_unit += machine.tuning.entry_work * request.entries
         work = self.rows * layer.n_out * each_unit
         layer.row_tasks = count_tasks(machine, work, self.sharing_threads)
 

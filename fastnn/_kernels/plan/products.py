@@ -1,5 +1,6 @@
 """Chooses the kernel, the cache blocks and the tasks of one product."""
 
+import math
 from dataclasses import dataclass, replace
 
 from fastnn._kernels.plan.costs import skipping_overhead
@@ -14,7 +15,7 @@ from fastnn._kernels.plan.plan import (
     Kernel,
     ProductPlan,
 )
-from fastnn._kernels.plan.tuning import Machine, ceil_div, clamp, round_up
+from fastnn._kernels.plan.tuning import Machine, ceil_div, clamp, even_size, round_up
 
 
 @dataclass(frozen=True)
@@ -42,54 +43,58 @@ def _tile_width(machine: Machine, rows: int) -> int:
     return min((machine.registers - 1) // (min(rows, MAX_HEIGHT) + 1), MAX_WIDTH)
 
 
-def _tile_blocking(machine: Machine, shape: Shape) -> Blocking:
-    tuning, size = machine.tuning, _block_size(machine)
-    width = _tile_width(machine, shape.rows)
-    panel_cols = width * machine.lanes
+def _packed_blocking(machine: Machine, shape: Shape) -> Blocking:
+    """Blocks of even depth, each of which is packed, unless all of B was in advance."""
+    tuning, width = machine.tuning, _tile_width(machine, shape.rows)
     if shape.b_is_packed:
-        cols, size = PACKED_WIDTH * machine.lanes, machine.elements(tuning.packed_block_bytes)
+        size, cols = machine.elements(tuning.packed_block_bytes), PACKED_WIDTH * machine.lanes
     else:
-        cols = min(8 * machine.line // panel_cols * panel_cols, round_up(shape.cols, machine.lanes))
+        panel_cols = width * machine.lanes
+        most_cols = tuning.block_lines * machine.line // panel_cols * panel_cols
+        size, cols = _block_size(machine), min(most_cols, round_up(shape.cols, machine.lanes))
     most_depth = size // cols * (2 if shape.bfloat16 else 1)
-    depth = round_up(ceil_div(shape.depth, ceil_div(shape.depth, most_depth)), 2)
-    prefetches_a = shape.a_is_far and not shape.bfloat16
-    packed = Blocking(Kernel.TILES, width, depth, cols, True, shape.bfloat16, prefetches_a)
+    depth = even_size(shape.depth, most_depth, multiple=2)
+    prefetches_a = shape.a_is_far and not shape.bfloat16  # rounding A brings it in
+    return Blocking(Kernel.TILES, width, depth, cols, True, shape.bfloat16, prefetches_a)
+
+
+def _streamed_blocking(machine: Machine, shape: Shape) -> Blocking:
+    """Few rows use each weight about once, so B is read as it lies, some long rows at a time."""
+    tuning, width = machine.tuning, _tile_width(machine, shape.rows)
+    n_bytes = shape.depth * shape.b_row_step * machine.itemsize
+    from_memory = n_bytes > tuning.cached_share * machine.last_level_cache
+    awkward = from_memory or machine.aliases(shape.b_row_step)
+    depth = tuning.streamed_depth if awkward else tuning.cached_streamed_depth
+    panel_cols = width * machine.lanes
+    n_panels = max(_block_size(machine) // (depth * panel_cols), 1)
+    return Blocking(Kernel.TILES, width, depth, n_panels * panel_cols)
+
+
+def _tile_blocking(machine: Machine, shape: Shape) -> Blocking:
+    tuning, packed = machine.tuning, _packed_blocking(machine, shape)
     if shape.b_is_packed or shape.bfloat16 or not shape.b_row_step:
         return packed
-
-    extent = shape.depth * shape.b_row_step
-    in_first_level = extent <= machine.elements(tuning.unpacked_bytes)
-    is_panel = shape.b_row_step <= panel_cols and shape.b_row_step % machine.lanes == 0
-    if shape.rows <= tuning.streamed_rows and not in_first_level and not is_panel:
-        return _streamed_blocking(machine, shape, width)
-    aliased = shape.b_row_step % (64 * machine.line) == 0
-    if shape.rows <= tuning.unpacked_rows and aliased and not in_first_level:
-        return _streamed_blocking(machine, shape, width)
-    near_rows = shape.b_row_step <= machine.elements(tuning.compact_step_bytes)
-    few_rows = shape.rows <= tuning.unpacked_rows
-    if not (in_first_level or is_panel or few_rows or (shape.b_is_scratch and near_rows)):
-        return packed
+    panel_cols, row_step = packed.width * machine.lanes, shape.b_row_step
+    in_first_level = shape.depth * row_step <= machine.elements(tuning.unpacked_bytes)
+    is_one_panel = row_step <= panel_cols and row_step % machine.lanes == 0
+    if not (in_first_level or is_one_panel):
+        few_rows = shape.rows <= tuning.unpacked_rows
+        all_in_one_set = machine.aliases(row_step // 2)
+        if shape.rows <= tuning.streamed_rows or (few_rows and all_in_one_set):
+            return _streamed_blocking(machine, shape)
+        is_compact = shape.b_is_scratch and row_step <= machine.elements(tuning.compact_step_bytes)
+        if not (few_rows or is_compact):
+            return packed
     all_cols = round_up(shape.cols, panel_cols)
-    return replace(packed, packs_b=False, cols=all_cols if shape.depth * all_cols <= size else cols)
-
-
-def _streamed_blocking(machine: Machine, shape: Shape, width: int) -> Blocking:
-    """Few rows use each weight about once, so B is read as it lies, some long rows at a time."""
-    depth = machine.tuning.streamed_depth
-    shares_cache_sets = shape.b_row_step % (32 * machine.line) == 0
-    from_memory = shape.depth * shape.b_row_step > machine.elements(machine.last_level_cache // 5)
-    if not (shares_cache_sets or from_memory):
-        depth *= 4
-    panel_cols = width * machine.lanes
-    cols = max(_block_size(machine) // depth // panel_cols, 1) * panel_cols
-    return Blocking(Kernel.TILES, width, depth, cols)
+    one_block = shape.depth * all_cols <= _block_size(machine)
+    return replace(packed, packs_b=False, cols=all_cols if one_block else packed.cols)
 
 
 def _skipping_blocking(machine: Machine, shape: Shape) -> Blocking:
     tuning, vectors = machine.tuning, machine.vectors(shape.cols)
     if shape.b_is_packed:
         return Blocking(Kernel.SKIPPING, PACKED_WIDTH, SKIPPING_DEPTH, PACKED_WIDTH * machine.lanes)
-    width = ceil_div(vectors, ceil_div(vectors, SKIPPING_WIDTH))
+    width = even_size(vectors, SKIPPING_WIDTH)
     cols = width * machine.lanes
     if shape.rows <= tuning.unpacked_skipping_rows and shape.b_row_step:
         depth = 2 * tuning.streamed_depth
@@ -102,7 +107,7 @@ def _skip_below(machine: Machine, shape: Shape, extra_cost: float) -> float:
     if shape.by_dots or shape.bfloat16 or not machine.takes("skipping", True):
         return 0
     if machine.takes("skipping", False):
-        return 2
+        return math.inf
     if not shape.a_has_zeros:
         return 0
     overhead = skipping_overhead(machine, shape.rows, shape.cols, shape.depth) + extra_cost
@@ -115,7 +120,7 @@ def _plan_dots(machine: Machine, shape: Shape) -> ProductPlan:
     most_depth = max(
         machine.elements(tuning.dots_block_bytes) // shape.rows, tuning.least_dots_depth
     )
-    depth = round_up(ceil_div(shape.depth, ceil_div(shape.depth, most_depth)), machine.line)
+    depth = even_size(shape.depth, most_depth, multiple=machine.line)
     packed_a_size = shape.rows * (depth + machine.line)
     return ProductPlan(Blocking(Kernel.DOTS, depth=depth), packed_a_size=packed_a_size)
 
@@ -158,8 +163,9 @@ def count_depth_tasks(machine: Machine, shape: Shape) -> int:
     tuning = machine.tuning
     if shape.depth * shape.cols < machine.elements(tuning.split_bytes):
         return 1
-    most = shape.depth // max(tuning.split_depth, 8 * shape.rows)
-    return 1 << clamp(most, 1, tuning.max_depth_tasks).bit_length() - 1
+    least_depth = max(tuning.split_depth, tuning.split_depth_rows * shape.rows)
+    most_tasks = clamp(shape.depth // least_depth, 1, tuning.max_depth_tasks)
+    return 1 << (most_tasks.bit_length() - 1)  # a power of two suits most numbers of threads
 
 
 def plan_shared_product(
@@ -170,7 +176,8 @@ def plan_shared_product(
         depth_tasks = 1
     elif machine.takes("split_depth", False):
         depth_tasks = max(depth_tasks, 2)
-    work = max(shape.rows, 4) * shape.cols * (shape.depth + 16)
+    rows = max(shape.rows, int(machine.tuning.latency))  # fewer take no less time
+    work = rows * shape.cols * (shape.depth + machine.tuning.unit_work // 2)
     n_tasks = ceil_div(count_tasks(machine, work, n_threads), depth_tasks)
     col_multiple = PACKED_WIDTH * machine.lanes if shape.b_is_packed else machine.line
     least_cols = max(col_multiple, _tile_width(machine, shape.rows) * machine.lanes)

@@ -30,8 +30,8 @@ def packs_weights(machine: Machine, architecture: Architecture, request: Request
 def _row_work(machine: Machine, architecture: Architecture, request: Request) -> int:
     n_in, first_width = architecture.sizes[:2]
     multiply_adds = architecture.n_params
-    if request.sparse:  # an entry costs several times a dense input
-        multiply_adds += (4 * request.entries - n_in) * first_width
+    if request.sparse:
+        multiply_adds += (machine.tuning.entry_work * request.entries - n_in) * first_width
     if request.sums_gradient:
         multiply_adds *= 3
     elif request.purpose == Purpose.JACOBIAN_FORWARD:
