@@ -59,8 +59,12 @@ def fits():
         [name, *(f"{figure(ours)} s ({ratio:.1f}x)" for _, ours, ratio in pair)]
         for name, pair in results.items()
     ]
-    means = [statistics.geometric_mean(pair[i][2] for pair in results.values()) for i in (0, 1)]
-    rows.append(["geometric mean", *(f"**{mean:.1f}x**" for mean in means)])
+    ratios = [[pair[i][2] for pair in results.values()] for i in (0, 1)]
+    for name, centre in {
+        "geometric mean": statistics.geometric_mean,
+        "median": statistics.median,
+    }.items():
+        rows.append([name, *(f"**{centre(column):.1f}x**" for column in ratios)])
     publish("fits", table(["Default `fit`", "float32", "float64"], rows))
 
 
