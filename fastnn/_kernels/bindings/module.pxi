@@ -35,7 +35,6 @@ from fastnn._kernels.passes.threading cimport end_timing, start_timing
 from fastnn._kernels.plan.structs cimport LayerPlan, PassPlan, TensorPlan
 from fastnn._kernels.product.contract cimport PACKED_COLS, Blocking, Product, Workspace, product_of
 from fastnn._kernels.product.matrix cimport Matrix
-from fastnn._kernels.product.moves cimport claim
 from fastnn._kernels.product.multiply cimport multiply
 from fastnn._kernels.product.packing cimport pack_in_advance, use_packed_b
 from fastnn._kernels.product.tile cimport Finish, Start

@@ -35,8 +35,8 @@ cdef class Stepper:
         self.descent.penalty_per_batch = rule.penalty_per_batch
         self.descent.weight_decay, self.descent.clip_norm = rule.weight_decay, rule.clip_norm
 
-    cdef int claim(self) except -1:
-        """Its scratch serves one call at a time. Whoever claims it sets `running` back."""
+    cdef int reserve(self) except -1:
+        """Its scratch serves one call at a time. Whoever reserves it sets `running` back."""
         if self.running:
             raise RuntimeError("a stepper cannot be used by two threads at once")
         self.running = True
@@ -98,7 +98,7 @@ cdef class Stepper:
         cdef Problem* problem = &self.descent.job.problem
         if not is_clean(X, self.passes.n_in):
             return None
-        self.claim()
+        self.reserve()
         try:
             self.passes.start(&self.descent.job, X)
             self.pending = None
@@ -111,7 +111,7 @@ cdef class Stepper:
             self.running = False
 
     def step_checked(self, data, double rate, int n_threads):
-        self.claim()
+        self.reserve()
         try:
             self.pending = None
             _held = self.passes.start_on_data(&self.descent.job, data, self.rule.mean_weight)
@@ -124,7 +124,7 @@ cdef class Stepper:
         cdef Job* job = &self.descent.job
         if cnp.PyArray_Check(X) and not is_clean(X, self.passes.n_in):
             return None
-        self.claim()
+        self.reserve()
         try:
             self.pending = None
             held = self.passes.start(job, X)
@@ -159,7 +159,7 @@ cdef class Stepper:
             return None
         if len(d_logits) != job.problem.inputs.rows:
             return None
-        self.claim()
+        self.reserve()
         try:
             job.problem.given_deltas = as_table(d_logits)
             job.progress.found_bad_input = False

@@ -185,5 +185,6 @@ cdef inline void dense_row_gradients(Block* b, int layer, real* result) noexcept
 
 cdef inline LayerKind dense_kind() noexcept nogil:
     return LayerKind(
-        dense_pack, dense_forward, dense_backward, dense_gradient, dense_tangent, dense_row_gradients
+        dense_pack, dense_forward, dense_backward, dense_gradient, dense_tangent,
+        dense_row_gradients,
     )

@@ -86,32 +86,29 @@ cdef inline void normalise_rows(Block* b, int layer, Span rows) noexcept nogil:
     activate_part(b, layer, outputs)
 
 
-cdef inline void norm_backward_rows(Block* b, int layer, Span rows) noexcept nogil:
-    """The layer before is dense, and has no activation of its own."""
+cdef inline void differentiate_rows(
+    Block* b, int layer, Span rows, Matrix target, Matrix source, bint is_backward
+) noexcept nogil:
     cdef const LayerPlan* plan = plan_of(b, layer)
-    cdef Matrix target = deltas_of(b, layer - 1), source = deltas_of(b, layer)
+    cdef real* gains = b.job.problem.params + plan.weights_at
     cdef Matrix x = inputs_of(b, layer)
     cdef index row
     for row in range(rows.first, rows.first + rows.count):
         through_standardising(
             element(target, row, 0), element(source, row, 0), element(x, row, 0),
             b.scratch[plan.row_scales_at + row], plan.n_out,
-            b.job.problem.params + plan.weights_at, NULL,
+            gains if is_backward else NULL, NULL if is_backward else gains,
         )
+
+
+cdef inline void norm_backward_rows(Block* b, int layer, Span rows) noexcept nogil:
+    """The layer before is dense, and has no activation of its own."""
+    differentiate_rows(b, layer, rows, deltas_of(b, layer - 1), deltas_of(b, layer), True)
 
 
 cdef inline void norm_tangent_rows(Block* b, int layer, Span rows) noexcept nogil:
-    cdef const LayerPlan* plan = plan_of(b, layer)
-    cdef Matrix target = deltas_of(b, layer), source = deltas_of(b, layer - 1)
-    cdef Matrix x = inputs_of(b, layer)
-    cdef index row
-    for row in range(rows.first, rows.first + rows.count):
-        through_standardising(
-            element(target, row, 0), element(source, row, 0), element(x, row, 0),
-            b.scratch[plan.row_scales_at + row], plan.n_out,
-            NULL, b.job.problem.params + plan.weights_at,
-        )
-    gate_rows(b, layer, target, rows)
+    differentiate_rows(b, layer, rows, deltas_of(b, layer), deltas_of(b, layer - 1), False)
+    gate_rows(b, layer, deltas_of(b, layer), rows)
 
 
 cdef inline void norm_forward(Block* b, int layer) noexcept nogil:

@@ -37,7 +37,7 @@ cdef inline Matrix col_range(Matrix m, index first, index count) noexcept nogil:
 
 
 cdef inline Matrix as_lines(Matrix m) noexcept nogil:
-    """The view of m, or of its transpose, whose rows run along memory."""
+    """The view of m, or of its transpose, that is row-major."""
     return m if m.col_step == 1 else transposed(m)
 
 

@@ -38,20 +38,20 @@ cdef inline void mark_rows(
     """For each of up to LANES rows of A, a bit for each of its non-zeros."""
     cdef const real* a = t.a + first * t.a_row_step
     cdef real_bits lanes[LANES]
-    cdef bits found
+    cdef bits found, non_zero
     cdef index i, k, part
     if t.a_depth_step == 1:
         for i in range(count):
             marks[i] = mark_row(a + i * t.a_row_step, t.depth)
         return
-    for i in range(LANES):
+    for i in range(LANES):  # A is column-major, so each lane marks one row
         marks[i] = 0
     for part from 0 <= part < t.depth by REAL_BITS:
         found = to_bits(splat(0))
         for k in range(min(part + REAL_BITS, t.depth) - 1, part - 1, -1):
             prefetch(a + k * t.a_depth_step + LINE)
-            # Shifts in one bit, since a comparison gives -1.
-            found += found - ~equal(load_first(a + k * t.a_depth_step, count), splat(0))
+            non_zero = ~equal(load_first(a + k * t.a_depth_step, count), splat(0))
+            found = found + found - non_zero  # shifts in a bit, since a true lane is -1
         store(<real*>lanes, from_bits(found))
         for i in range(LANES):
             marks[i] |= <uint64_t>lanes[i] << part
@@ -82,7 +82,7 @@ cdef inline void skip_through_rows(
     cdef uint64_t lower = marks[1] if height == 2 else 0
     cdef int i, j
     start_tile(acc, t, row, col, height, width)
-    for i in range(height):
+    for i in range(height):  # the next rows of C, and those of A that are marked next
         for j from 0 <= j < width * LANES by LINE:
             prefetch(t.c + offset + (height + i) * t.c_row_step + j)
         if t.a_depth_step == 1:
