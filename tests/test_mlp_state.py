@@ -135,6 +135,15 @@ def test_early_stopping_on_a_constant_target(loss):
     assert mlp.predict(X) == pytest.approx(3, abs=0.01)
 
 
+@pytest.mark.parametrize("solver", ["auto", "lbfgs"])
+def test_a_constant_target_leaves_the_start_free_to_suit_the_units(solver):
+    rows, targets = 1e4 * X + 1e6, np.column_stack([1e3 * X[:, 0], np.full(120, 7)])
+    mlp = MLPRegressor(hidden_layer_sizes=8, solver=solver, early_stopping=True, random_state=0)
+    predictions = mlp.fit(rows, targets).predict(rows)
+    assert np.std(predictions[:, 0] - targets[:, 0]) < 0.1 * targets[:, 0].std()
+    assert predictions[:, 1] == pytest.approx(7)
+
+
 def test_a_validation_set_without_a_score_is_watched_by_its_loss():
     mlp = MLPRegressor(learning_rate_init=0.01, random_state=0).fit(X, Y, X_val=X[:1], y_val=Y[:1])
     assert mlp.best_validation_score_ == pytest.approx(-0.5 * (mlp.predict(X[:1]) - Y[0]) ** 2)

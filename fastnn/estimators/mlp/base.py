@@ -27,6 +27,7 @@ from fastnn.estimators.mlp.start import MAX_SEED, new_network
 from fastnn.estimators.mlp.stream import Stream
 from fastnn.estimators.mlp.validation import score_now, split, validation_options
 from fastnn.model.network import Network
+from fastnn.solvers import SOLVERS
 from fastnn.solvers.protocol import DivergenceError, Status
 from fastnn.support.arrays import Array, Rows, TableLike
 from fastnn.training.train import train
@@ -121,7 +122,9 @@ class BaseMLP(FittedMLP):
             if held_out is not None:
                 options |= validation_options(self, held_out)
                 first_score = score_now(network, held_out, options) if warm else -math.inf
-                if not warm and not self._has_score(held_out):
+                # A solver that fits the start to the data does this too, unless it was written to.
+                fits_start = SOLVERS[self.solver].unit_tolerance is not None
+                if not (warm or fits_start or self._has_score(held_out)):
                     self._start_at_constants(network, training)
             rollback.training_has_begun = True
             status = self._train(network, training, first_score, options)
