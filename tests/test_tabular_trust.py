@@ -14,6 +14,7 @@ from sklearn.metrics import log_loss, mean_poisson_deviance, r2_score
 import fastnn
 from fastnn import TabularClassifier, TabularRegressor
 from fastnn.estimators.tabular import budget, classifier, ensemble, member, regressor, task
+from fastnn.estimators.tabular.blend import blend
 from fastnn.estimators.tabular.copies import find_observations
 from fastnn.estimators.tabular.folds import deal_groups
 from fastnn.estimators.tabular.reading.detection import read_drafts
@@ -237,6 +238,13 @@ def test_quantiles_hold_for_small_values_under_a_heavy_tail(rng, sign):
     small = X[2000:, 0] < -0.5
     shares = np.mean((y[2000:, None] < bands)[small], axis=0)
     np.testing.assert_allclose(shares, [0.1, 0.5, 0.9], atol=0.07)
+
+
+def test_quantiles_are_shifted_only_by_more_than_chance():
+    like, weights = fastnn.Network([1, 1], loss="quantile", quantile=0.5), np.ones(100)
+    outputs, y = np.zeros((1, 100, 1)), np.linspace(-1, 1, 100)[:, None]
+    assert blend(like, outputs, y + 0.05, weights, np.zeros(1))[1] == pytest.approx(0, abs=1e-6)
+    assert blend(like, outputs, y + 0.8, weights, np.zeros(1))[1] == pytest.approx(0.8, abs=0.03)
 
 
 def test_a_line_is_followed_to_the_end_of_a_heavy_tail(rng):

@@ -31,6 +31,19 @@ def _quantile_offsets(residuals: Array, weights: Array, levels: tuple[float, ...
     )
 
 
+def _trust_in_offsets(residuals: Array, weights: Array, levels: tuple[float, ...]) -> Array:
+    """(n_outputs,): the share of each quantile's error of coverage that is not chance.
+
+    Correcting the rest would only add the held-out rows' noise (James and Stein, 1961). But
+    networks tend to make intervals too narrow, so an offset that widens one is trusted in full.
+    """
+    wanted = np.array(levels)
+    errors = np.average(residuals <= 0, axis=0, weights=weights) - wanted
+    variances = wanted * (1 - wanted) / weights.sum()
+    widens = errors * (wanted - 0.5) < 0
+    return np.where(widens, 1, 1 - variances / np.maximum(errors**2, variances))
+
+
 def _as_matrix(Y: Array, n_outputs: int) -> Array:
     matrix = Y[:, None] == np.arange(n_outputs) if Y.ndim == 1 else Y
     return np.asarray(matrix, np.float64)
@@ -87,7 +100,10 @@ def blend(
     options = {"ftol": 1e-6, "maxfun": MAX_EVALUATIONS}
     best = minimize(objective, start, jac=True, bounds=bounds, options=options).x
     shares = best[:n_stages]
-    return shares, blended(best)[1] + (1 - shares.sum()) * start_logits
+    outputs, shift = blended(best)
+    if levels:
+        shift = shift * _trust_in_offsets(Y - outputs, weights, levels)
+    return shares, shift + (1 - shares.sum()) * start_logits
 
 
 def _logits(task: Task, networks: list[Network], rows: Array) -> Array:
