@@ -42,7 +42,6 @@ WITHOUT = {
     "the sparse network": {"stages": (WIDE, DEEP, BRIEF, SMOOTH)},
     "the smooth network": {"stages": (WIDE, DEEP, BRIEF, SPARSE)},
     "scaling inputs by the wide network": in_all_stages(guided=False),
-    "dropout": in_all_stages(dropout=0),
     "weight decay": in_all_stages(weight_decay=0),
     "early label smoothing": {"label_smoothing": 0},
     "the blend": {"calibrates": False},

@@ -333,7 +333,9 @@ def test_a_sample_keeps_category_means_in_scale(rng, ticking, monkeypatch):
 def test_effort_buys_accuracy(rng):
     X = rng.random((2500, 3))
     y = np.sin(12 * X[:, 0] * X[:, 1]) + X[:, 2]
-    errors = [1 - regress(X[:500], y[:500], effort=e).score(X[500:], y[500:]) for e in (0.25, 4)]
+    errors = [
+        1 - regress(X[:1500], y[:1500], effort=e).score(X[1500:], y[1500:]) for e in (0.25, 4)
+    ]
     assert errors[1] < errors[0] / 2
 
 

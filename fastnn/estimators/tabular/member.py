@@ -132,7 +132,6 @@ def train_member(
         momentum=0.9,
         beta2=0.95,
         epsilon=1e-8,
-        dropout=(stage.dropout,) * len(stage.hidden),
     )
     state = OptimizerState("adam", int(random.integers(2**62)))
     state.velocity, state.variance = (

@@ -13,7 +13,6 @@ class Stage:
     hidden: tuple[int, ...]
     share: float  # of a fold's arithmetic
     learning_rate: float = 0.011
-    dropout: float = 0.1
     sparsity: float = 0.0  # how hard whole inputs are pushed out of the first layer
     max_epochs: float = 40
     weight_decay: float = 0.02
@@ -28,15 +27,15 @@ class Recipe:
         # Wide, for many classes.
         Stage((128, 128), 0.34, learning_rate=0.009, guided=False),
         # Deep, for fine detail.
-        Stage((64, 64, 64), 0.30, dropout=0.03, sparsity=1, max_epochs=58),
+        Stage((64, 64, 64), 0.30, sparsity=1, max_epochs=58),
         # Brief, for noisy targets.
-        Stage((64, 64), 0.04, dropout=0.25, weight_decay=0.3, max_epochs=6),
+        Stage((64, 64), 0.04, weight_decay=0.3, max_epochs=6),
         # Sparse, for rules and for tables with idle columns.
         Stage((64, 64), 0.16, sparsity=8),
         # Smooth, for physical laws.
         Stage((64, 64), 0.16, sparsity=3, weight_decay=0.1, ramp_scale=0.25),
     )
-    student: Stage | None = Stage((96, 96), 0.7, dropout=0)
+    student: Stage | None = Stage((96, 96), 0.7)
     student_tolerance: float = 0.025  # its distance from the ensemble, as a share of the loss
     n_folds: int = 8
     n_trained_folds: int = 4
