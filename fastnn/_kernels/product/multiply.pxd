@@ -60,7 +60,7 @@ cdef inline void find_panels(
     """Point the tiles at one block of b: where it lies, or packed."""
     cdef index panel_cols = k.width * LANES
     t.b, t.b_depth_step, t.b_tile_step = b.data, b.row_step, panel_cols
-    t.next_b = NULL
+    t.next_b, t.next_b_share = NULL, 0
     if p.b_block_step:
         t.next_b = b.data + t.depth * b.row_step
         t.next_b_share = ceil_div(t.depth * b.row_step, p.c.rows) if p.c.rows > MAX_HEIGHT else 0
