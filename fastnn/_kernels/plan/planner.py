@@ -55,9 +55,9 @@ class _Planner:
         for layer, row_major in zip(self.layers, layouts, strict=True):
             layer.row_major = row_major
         packed_size = self._place_packed_weights()
-        for index, layer in enumerate(self.layers):
+        for index, spec in enumerate(self.architecture.layers):
             self._plan_roles(index)
-            if isinstance(self.architecture.layers[index], Dense):
+            if isinstance(spec, Dense):
                 self._plan_products(index, inputs_row_major, chooser.forward_by_dots(index))
         whole = self._plan_whole(inputs_row_major)
         scratch = plan_scratch(
