@@ -59,7 +59,9 @@ class DensePlanner:
             shape = replace(shape, by_dots=self.inputs_row_major and by_dots)
         depth_tasks = 1
         # Packed weights lie by blocks of columns, so threads that take columns stream their own.
-        by_blocks = layer.reads_packed and layer.n_out > 2 * PACKED_WIDTH * machine.lanes
+        # A few blocks cannot be shared out evenly.
+        n_blocks = ceil_div(layer.n_out, PACKED_WIDTH * machine.lanes)
+        by_blocks = layer.reads_packed and n_blocks >= machine.tuning.shared_blocks
         if self.one_chunk and not by_blocks:
             depth_tasks = count_depth_tasks(
                 machine, replace(shape, rows=self.rows, cols=layer.n_out)

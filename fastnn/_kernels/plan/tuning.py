@@ -60,6 +60,7 @@ class Tuning:
     split_depth: int = 256  # the least that a task sums, so that joining the parts costs about 1%
     split_depth_rows: int = 8  # the same, for each row: B must outweigh the sums that are joined
     split_bytes: int = 256 * KIB  # of B, from which its depth is split between tasks
+    shared_blocks: int = 8  # of packed columns, from which threads take those and not the depth
     max_depth_tasks: int = 16
 
     # Gradients and updates
