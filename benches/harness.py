@@ -5,6 +5,7 @@ import importlib
 import math
 import multiprocessing
 import os
+import re
 import signal
 import statistics
 import time
@@ -26,6 +27,18 @@ def timed(function, *args, **options):
     start = time.perf_counter()
     result = function(*args, **options)
     return time.perf_counter() - start, result
+
+
+def peak_megabytes(function, *args):
+    """The most memory that a call adds to this process, and its result."""
+
+    def kilobytes(field):
+        return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+    Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
+    before = kilobytes("VmRSS")
+    result = function(*args)
+    return (kilobytes("VmHWM") - before) / 1000, result
 
 
 def seconds_per_call(run, budget=0.25):

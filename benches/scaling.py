@@ -1,6 +1,5 @@
 """How time and memory behave: with more rows, late in training, and on a busy machine."""
 
-import re
 import signal
 import statistics
 import subprocess
@@ -9,27 +8,29 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 import fastnn
 from benches.contenders import ours
-from benches.harness import CORES, own_process, publish, seconds_per_call, table, timed
+from benches.harness import (
+    CORES,
+    own_process,
+    peak_megabytes,
+    publish,
+    seconds_per_call,
+    table,
+    timed,
+)
 from benches.workloads import WORKLOADS
-
-
-def kilobytes(field):
-    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 def scratch_megabytes(task):
     net, X = fastnn.Network([50, 1000, 1], seed=0), np.ones((200_000, 50), "uint8")
     fastnn.get_config()
-    Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
-    before = kilobytes("VmRSS")
-    net.predict(X) if task == "predict" else fastnn.train(net, X, X[:, 0], max_iter=1)
-    return (kilobytes("VmHWM") - before) / 1000
+    if task == "predict":
+        return peak_megabytes(net.predict, X)[0]
+    return peak_megabytes(lambda: fastnn.train(net, X, X[:, 0], "adam", max_iter=1))[0]
 
 
 def ten_times_the_rows():
@@ -47,7 +48,7 @@ def late_epochs():
 
     def epochs(net, X, count):
         options = {"batch_size": 32, "max_iter": count, "resume": True}
-        return fastnn.train(net, X, X[:, 0], **options).seconds / count
+        return fastnn.train(net, X, X[:, 0], "adam", **options).seconds / count
 
     epochs(late, whole, 60)
     epochs(late, halved, 1200)

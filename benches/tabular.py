@@ -6,19 +6,17 @@ ablation  what each part of the recipe is worth, on validation rows of all the t
 """
 
 import argparse
-import resource
 import time
 import warnings
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-import psutil
 from sklearn.metrics import log_loss, root_mean_squared_error
 from sklearn.model_selection import train_test_split
 
 import fastnn
-from benches.harness import CORES, figure, own_process, publish, seconds_per_call, table, timed
+from benches.harness import CORES, figure, own_process, peak_megabytes, publish, seconds_per_call, table, timed
 from benches.tables import TABLES, load_table, more_table_names, orders
 from fastnn.estimators.tabular.recipe import Recipe
 
@@ -127,9 +125,7 @@ def fit_large(name, n_rows):
     model = ours(False) if name == "fastnn" else LGBMRegressor(verbose=-1)
     if name == "LightGBM":
         X, X_test = (f.astype(dict.fromkeys(text_columns(f), "category")) for f in (X, X_test))
-    before = psutil.Process().memory_info().rss
-    seconds = timed(model.fit, X, y)[0]
-    megabytes = (1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1e6
+    megabytes, (seconds, _) = peak_megabytes(timed, model.fit, X, y)
     return [loss_of(model, False, X_test, y_test), seconds, megabytes]
 
 
