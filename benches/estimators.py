@@ -2,13 +2,14 @@
 
 import statistics
 import warnings
+from functools import partial
 
 import numpy as np
 import scipy.sparse
 from sklearn import neural_network
 
 import fastnn
-from benches.harness import best_of_cores, figure, publish, seconds_per_call, table, timed
+from benches.harness import figure, processes_for, publish, seconds_per_call, table, timed
 from benches.tables import TABLES, load_scaled
 
 LIBRARIES = {"scikit-learn": neural_network, "fastnn": fastnn}
@@ -48,12 +49,15 @@ def sparse_call(library, method):
     return seconds_per_call(lambda: mlp.predict_proba(X))
 
 
-def race(function, *args):
-    theirs, ours = (best_of_cores(function, library, *args) for library in LIBRARIES)
+def race(processes, function, *args):
+    """Each library's time on its better number of cores, and their ratio."""
+    theirs, ours = (
+        min(call(function, library, *args) for call in processes.values()) for library in LIBRARIES
+    )
     return theirs, ours, theirs / ours
 
 
-def fits():
+def fits(race):
     results = {name: [race(whole_fit, name, d) for d in ("float32", "float64")] for name in TABLES}
     rows = [
         [name, *(f"{figure(ours)} s ({ratio:.1f}x)" for _, ours, ratio in pair)]
@@ -68,7 +72,7 @@ def fits():
     publish("fits", table(["Default `fit`", "float32", "float64"], rows))
 
 
-def calls():
+def calls(race):
     results = {
         "`predict_proba`, 1 row": race(small_call, "pendigits", "predict_proba", 1),
         "the same, through a `Predictor`": race(small_call, "pendigits", "predict_proba", 1, True),
@@ -85,5 +89,6 @@ def calls():
 
 
 if __name__ == "__main__":
-    calls()
-    fits()
+    with processes_for(["estimators"]) as processes:
+        for part in (calls, fits):
+            part(partial(race, processes))

@@ -16,7 +16,16 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 from sklearn.model_selection import train_test_split
 
 import fastnn
-from benches.harness import CORES, figure, own_process, peak_megabytes, publish, seconds_per_call, table, timed
+from benches.harness import (
+    CORES,
+    figure,
+    own_process,
+    peak_megabytes,
+    publish,
+    seconds_per_call,
+    table,
+    timed,
+)
 from benches.tables import TABLES, load_table, more_table_names, orders
 from fastnn.estimators.tabular.recipe import Recipe
 
