@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
-from fastnn.support.arrays import Array, aligned_zeros
+from fastnn.support.arrays import Array, aligned_copy
 
 N_MOMENTS = {"gd": 0, "sgd": 1, "adam": 2, "auto": 2}  # of each solver that keeps a state
 
@@ -25,8 +25,4 @@ class OptimizerState:
 
 
 def _copied(vector: Array | None) -> Array | None:
-    if vector is None:
-        return None
-    copy = aligned_zeros(len(vector), vector.dtype)
-    copy[:] = vector
-    return copy
+    return None if vector is None else aligned_copy(vector)

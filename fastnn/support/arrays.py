@@ -50,11 +50,23 @@ def require_memory(n_bytes: int, purpose: str) -> None:
         )
 
 
+def _from_first_line(buffer: Array) -> Array:
+    """All but a cache line's worth of a vector, starting on a line."""
+    first = -buffer.ctypes.data % CACHE_LINE // buffer.itemsize
+    return buffer[first : first + len(buffer) - CACHE_LINE // buffer.itemsize]
+
+
 def aligned_zeros(length: int, dtype: DType) -> Array:
     """A vector that starts on a cache line, so that vector loads do not straddle two."""
-    buffer = np.zeros(length + CACHE_LINE // dtype.itemsize, dtype)
-    first = -buffer.__array_interface__["data"][0] % CACHE_LINE // dtype.itemsize
-    return buffer[first : first + length]
+    return _from_first_line(np.zeros(length + CACHE_LINE // dtype.itemsize, dtype))
+
+
+def aligned_copy(vector: Array) -> Array:
+    """In native byte order, and lying as `aligned_zeros` gives it."""
+    length = len(vector) + CACHE_LINE // vector.itemsize
+    copy = _from_first_line(np.empty(length, vector.dtype.newbyteorder("=")))
+    copy[:] = vector
+    return copy
 
 
 def aligned(vector: Array) -> Array:
@@ -62,9 +74,7 @@ def aligned(vector: Array) -> Array:
     on_a_line = vector.__array_interface__["data"][0] % CACHE_LINE == 0
     if on_a_line and vector.flags.carray and vector.dtype.isnative:
         return vector
-    copy = aligned_zeros(len(vector), vector.dtype.newbyteorder("="))
-    copy[:] = vector
-    return copy
+    return aligned_copy(vector)
 
 
 def dense(rows: Rows) -> Array:
